@@ -1,0 +1,187 @@
+//! How an output is compressed.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::video::Rational;
+
+/// The most B-frames in a row that any encoder takes.
+const MAX_B_FRAMES: u32 = 16;
+/// The longest lookahead that any encoder takes.
+const MAX_LOOKAHEAD: u32 = 250;
+
+/// A video compression format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Codec {
+    /// H.264, which plays everywhere.
+    H264,
+    /// HEVC, or H.265.
+    Hevc,
+    /// AV1.
+    Av1,
+    /// FFV1, which is always lossless and keeps up to 16 bits.
+    Ffv1,
+    /// No compression: a packet is a planar picture with no padding.
+    Raw,
+}
+
+impl Codec {
+    /// FFmpeg's name for this codec.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::H264 => "h264",
+            Self::Hevc => "hevc",
+            Self::Av1 => "av1",
+            Self::Ffv1 => "ffv1",
+            Self::Raw => "rawvideo",
+        }
+    }
+}
+
+impl fmt::Display for Codec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::H264 => "H.264",
+            Self::Hevc => "HEVC",
+            Self::Av1 => "AV1",
+            Self::Ffv1 => "FFV1",
+            Self::Raw => "raw video",
+        })
+    }
+}
+
+/// Which encoder an output uses.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EncoderChoice {
+    /// The best one that works. Only this choice ever falls back.
+    #[default]
+    Auto,
+    /// NVENC, called directly.
+    Nvenc,
+    /// A libavcodec encoder, such as `libx264` or `h264_nvenc`.
+    Named(String),
+}
+
+impl From<&str> for EncoderChoice {
+    /// Reads `auto`, `nvenc`, or a libavcodec encoder's name.
+    fn from(name: &str) -> Self {
+        match name.to_lowercase().as_str() {
+            "auto" => Self::Auto,
+            "nvenc" => Self::Nvenc,
+            name => Self::Named(name.to_owned()),
+        }
+    }
+}
+
+/// What an encoder holds steady.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum RateControl {
+    /// Constant quality on x264's CRF scale, from 1 (best) to 51, mapped for each encoder.
+    Quality(f32),
+    /// A constant quantiser on the codec's own scale: 0 to 51 for H.264 and HEVC, and 0 to 255 for AV1.
+    Qp(u8),
+    /// So many bits a second on average (VBR), with peaks of up to twice that.
+    Bitrate(u64),
+    /// So many bits in every second (CBR).
+    ConstantBitrate(u64),
+    /// The converted picture comes back bit for bit.
+    Lossless,
+}
+
+impl Default for RateControl {
+    /// A quality that looks like the source.
+    fn default() -> Self {
+        Self::Quality(20.0)
+    }
+}
+
+/// How speed is traded for size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Preset {
+    /// The most frames a second.
+    Fast,
+    /// Between the two.
+    #[default]
+    Balanced,
+    /// The smallest file.
+    Best,
+}
+
+/// An output's encoder settings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Encoding {
+    /// `None` leaves it to the encoder's name, the container or the picture.
+    pub codec: Option<Codec>,
+    pub encoder: EncoderChoice,
+    pub rate_control: RateControl,
+    pub preset: Preset,
+    pub keyframe_interval: Duration,
+    /// `None` leaves it to the preset.
+    pub b_frames: Option<u32>,
+    /// `None` leaves it to the preset.
+    pub lookahead: Option<u32>,
+    /// Each picture's packet comes out before the next picture goes in.
+    pub low_latency: bool,
+}
+
+impl Default for Encoding {
+    fn default() -> Self {
+        Self {
+            codec: None,
+            encoder: EncoderChoice::Auto,
+            rate_control: RateControl::default(),
+            preset: Preset::default(),
+            keyframe_interval: Duration::from_secs(5),
+            b_frames: None,
+            lookahead: None,
+            low_latency: false,
+        }
+    }
+}
+
+impl Encoding {
+    /// The most pictures from one keyframe to the next.
+    pub fn keyframe_distance(&self, rate: Rational) -> u32 {
+        (self.keyframe_interval.as_secs_f64() * rate.as_f64()).round().clamp(1.0, f64::from(1 << 30)) as u32
+    }
+
+    /// Checks the settings for a codec; `None` stands for one that only libavcodec knows.
+    pub fn check(&self, codec: Option<Codec>) -> Result<()> {
+        match self.rate_control {
+            RateControl::Quality(quality) if !(1.0..=51.0).contains(&quality) => {
+                return Err(Error::config("quality", format!("{quality}: it must be 1 (best) to 51")));
+            }
+            RateControl::Qp(qp) if qp > 51 && matches!(codec, Some(Codec::H264 | Codec::Hevc)) => {
+                return Err(Error::config("qp", format!("{qp}: H.264 and HEVC take 0 to 51")));
+            }
+            RateControl::Bitrate(bits) | RateControl::ConstantBitrate(bits)
+                if !(1000..=1_000_000_000).contains(&bits) =>
+            {
+                return Err(Error::config("bitrate", format!("{bits}: it must be 1k to 1000M bits a second")));
+            }
+            _ => {}
+        }
+        if self.keyframe_interval.is_zero() {
+            return Err(Error::config("keyframe interval", "it must be more than 0 seconds"));
+        }
+        for (field, value, most) in
+            [("B-frames", self.b_frames, MAX_B_FRAMES), ("lookahead", self.lookahead, MAX_LOOKAHEAD)]
+        {
+            match value {
+                Some(frames) if frames > most => {
+                    return Err(Error::config(field, format!("{frames}: the most is {most}")));
+                }
+                Some(1..) if self.low_latency => {
+                    return Err(Error::config(field, "it delays packets, so it can't be combined with low latency"));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

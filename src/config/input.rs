@@ -1,0 +1,140 @@
+//! The frames that a pipeline will be given.
+
+use crate::error::{Error, Result};
+use crate::video::{
+    ColourTags, FieldOrder, Layout, MAX_SIDE, Matrix, PixelFormat, Primaries, Range, Rational, Sensor, Siting, Size,
+    Transfer, VideoFormat,
+};
+
+const MAX_QUEUE_DEPTH: usize = 4096;
+
+/// The frames that a pipeline will be given.
+///
+/// Colour that isn't stated is guessed as players do: BT.601 below 720 lines and BT.709 from there, limited range for
+/// YUV and full range for RGB.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Input {
+    pub(crate) pixels: PixelFormat,
+    pub(crate) size: Size,
+    pub(crate) tags: ColourTags,
+    pub(crate) aspect: Rational,
+    pub(crate) fields: FieldOrder,
+    pub(crate) sensor: Sensor,
+    pub(crate) rate: Rational,
+    pub(crate) time_base: Rational,
+    pub(crate) lease_stride: Option<isize>,
+    pub(crate) queue_depth: usize,
+}
+
+impl Input {
+    /// Progressive frames of this format and size, at about 30 a second, timed in microseconds.
+    pub fn new(format: PixelFormat, width: u32, height: u32) -> Self {
+        Self {
+            pixels: format,
+            size: Size::new(width, height),
+            tags: ColourTags::default(),
+            aspect: Rational::ONE,
+            fields: FieldOrder::Progressive,
+            sensor: Sensor::default(),
+            rate: Rational::new(30, 1),
+            time_base: Rational::new(1, 1_000_000),
+            lease_stride: None,
+            queue_depth: 8,
+        }
+    }
+
+    /// About `num / den` frames arrive each second.
+    ///
+    /// This is a hint that spreads the bit rate and spaces the keyframes. Each frame is shown at its own time.
+    pub fn rate(self, num: u32, den: u32) -> Self {
+        Self { rate: Rational::new(num, den), ..self }
+    }
+
+    /// A tick of the frames' clock lasts `num / den` seconds. The default is a microsecond.
+    pub fn time_base(self, num: u32, den: u32) -> Self {
+        Self { time_base: Rational::new(num, den), ..self }
+    }
+
+    /// How many frames may wait for conversion, or be on lease, before more are refused. The default is 8.
+    pub fn queue_depth(self, frames: usize) -> Self {
+        Self { queue_depth: frames, ..self }
+    }
+
+    /// The stride of a [`Lease`](crate::Lease)'s buffer. By default its rows have no padding.
+    pub fn lease_stride(self, stride: isize) -> Self {
+        Self { lease_stride: Some(stride), ..self }
+    }
+
+    /// The matrix that the frames were made with.
+    pub fn matrix(mut self, matrix: Matrix) -> Self {
+        self.tags.matrix = Some(matrix);
+        self
+    }
+
+    /// The frames' range.
+    pub fn range(mut self, range: Range) -> Self {
+        self.tags.range = Some(range);
+        self
+    }
+
+    /// The frames' primaries.
+    pub fn primaries(mut self, primaries: Primaries) -> Self {
+        self.tags.primaries = Some(primaries);
+        self
+    }
+
+    /// The frames' transfer curve.
+    pub fn transfer(mut self, transfer: Transfer) -> Self {
+        self.tags.transfer = Some(transfer);
+        self
+    }
+
+    /// Where the frames' chroma samples sit.
+    pub fn siting(mut self, siting: Siting) -> Self {
+        self.tags.siting = Some(siting);
+        self
+    }
+
+    /// A pixel's width and height, in any unit. By default pixels are square.
+    pub fn pixel_aspect(self, width: u32, height: u32) -> Self {
+        Self { aspect: Rational::new(width, height), ..self }
+    }
+
+    /// Whether the frames are interlaced.
+    pub fn field_order(self, fields: FieldOrder) -> Self {
+        Self { fields, ..self }
+    }
+
+    /// How Bayer frames become colour.
+    pub fn sensor(self, sensor: Sensor) -> Self {
+        Self { sensor, ..self }
+    }
+
+    pub(crate) fn format(&self) -> VideoFormat {
+        let Self { pixels, size, aspect, fields, sensor, .. } = *self;
+        VideoFormat { pixels, size, colour: self.tags.or_guess(pixels, size), aspect, fields, sensor }
+    }
+
+    /// How a leased buffer is laid out.
+    pub(crate) fn lease_layout(&self) -> Result<Layout> {
+        let Some(stride) = self.lease_stride else { return Ok(Layout::aligned(self.pixels, self.size, 1)) };
+        Layout::strided(self.pixels, self.size, stride).map_err(|bad| Error::config("stride", bad.to_string()))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if !self.size.is_allowed() {
+            return Err(Error::config("input size", format!("{}: each side must be 1 to {MAX_SIDE}", self.size)));
+        }
+        for (field, value) in [("rate", self.rate), ("time base", self.time_base), ("pixel aspect", self.aspect)] {
+            if !value.is_allowed() {
+                return Err(Error::config(field, format!("{value}: both numbers must be 1 to {}", i32::MAX)));
+            }
+        }
+        if !(1..=MAX_QUEUE_DEPTH).contains(&self.queue_depth) {
+            let problem = format!("{}: it must be 1 to {MAX_QUEUE_DEPTH} frames", self.queue_depth);
+            return Err(Error::config("queue depth", problem));
+        }
+        self.lease_layout().map(drop)
+    }
+}

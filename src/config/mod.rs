@@ -1,0 +1,9 @@
+//! What the user asks for. All of it is checked before anything starts.
+
+mod encoding;
+mod input;
+mod transform;
+
+pub use encoding::*;
+pub use input::*;
+pub use transform::*;

@@ -1,0 +1,1 @@
+//! Vectorised twins of the plain conversions.

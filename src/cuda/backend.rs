@@ -1,0 +1,50 @@
+//! One context, with the buffers that its pipelines share over time.
+
+use std::sync::Arc;
+
+use super::cache::Cache;
+use super::lane::GpuLane;
+use super::{Context, DeviceBuffer, Event, Hazard, PinnedBuffer};
+use crate::error::Result;
+use crate::plan::picture::Conversion;
+use crate::stage::{Backend, Fence, Lane, Memory, Place};
+
+/// Converts in CUDA kernels.
+pub struct GpuBackend {
+    context: Arc<Context>,
+    pinned: Arc<Cache>,
+    device: Arc<Cache>,
+    pub(super) hazard: Option<Hazard>,
+}
+
+impl GpuBackend {
+    /// Keeps up to `cache_bytes` of idle pinned memory, and as much of GPU memory.
+    pub fn new(context: Arc<Context>, cache_bytes: usize, hazard: Option<Hazard>) -> Self {
+        Self { context, pinned: Cache::new(cache_bytes), device: Cache::new(cache_bytes), hazard }
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+}
+
+impl Backend for GpuBackend {
+    fn place(&self) -> Place {
+        Place::Device
+    }
+
+    fn allocate(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {
+        match place {
+            Place::Host => self.pinned.take(bytes, || PinnedBuffer::new(&self.context, bytes)),
+            Place::Device => self.device.take(bytes, || DeviceBuffer::new(&self.context, bytes)),
+        }
+    }
+
+    fn fence(&self) -> Result<Option<Box<dyn Fence>>> {
+        Ok(Some(Box::new(Event::new(&self.context)?)))
+    }
+
+    fn lane(&self, frame_bytes: usize, outputs: &[(Conversion, Place)]) -> Result<Box<dyn Lane>> {
+        Ok(Box::new(GpuLane::new(self, frame_bytes, outputs)?))
+    }
+}

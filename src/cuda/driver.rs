@@ -1,0 +1,149 @@
+//! Finds the driver and its GPUs, and puts its errors into words.
+
+use std::fmt;
+
+use cudarc::driver::result::{self, DriverError};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+
+use crate::error::{Error, Result, Unavailable};
+
+/// The embedded PTX loads from this CUDA version on.
+const OLDEST_CUDA: Version = Version(12_010);
+/// The embedded PTX is compiled for this compute capability.
+const OLDEST_GPU: (i32, i32) = (6, 1);
+
+/// Turns the outcome of a driver call into ours.
+pub trait Check<T> {
+    /// `action` completes the sentence "CUDA could not …".
+    fn check(self, action: &'static str) -> Result<T>;
+}
+
+impl<T> Check<T> for Result<T, DriverError> {
+    fn check(self, action: &'static str) -> Result<T> {
+        self.map_err(|error| Error::Cuda { action, code: error.0 as u32, message: describe(error) })
+    }
+}
+
+impl Check<()> for CUresult {
+    fn check(self, action: &'static str) -> Result<()> {
+        self.result().check(action)
+    }
+}
+
+fn describe(error: DriverError) -> String {
+    let words = error.error_string().map_or_else(|_| format!("{:?}", error.0), |text| text.to_string_lossy().into());
+    match error.0 {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => format!("{words}; run fewer pipelines, or shorten their queues"),
+        _ => words,
+    }
+}
+
+/// A CUDA version, as the driver counts it: 12,010 is 12.1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Version(i32);
+
+impl Version {
+    fn check(self) -> Result<Self, Unavailable> {
+        if self < OLDEST_CUDA {
+            return Err(Unavailable::DriverTooOld { found: self.to_string(), needed: OLDEST_CUDA.to_string() });
+        }
+        Ok(self)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CUDA {}.{}", self.0 / 1000, self.0 % 1000 / 10)
+    }
+}
+
+/// Proof that a recent enough driver is loaded and running. It prints as its CUDA version.
+#[derive(Clone, Copy, Debug)]
+pub struct Driver(Version);
+
+impl Driver {
+    pub fn load() -> Result<Self, Unavailable> {
+        // SAFETY: this loads NVIDIA's driver library, whose initialisers may run on any thread.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(Unavailable::NoDriver);
+        }
+        let no_gpu = |error: DriverError| match error.0 {
+            CUresult::CUDA_ERROR_STUB_LIBRARY => Unavailable::NoDriver,
+            _ => Unavailable::NoGpu { detail: describe(error) },
+        };
+        let mut version = 0;
+        // SAFETY: the library is there, and the pointer is to a live integer.
+        unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(no_gpu)?;
+        let version = Version(version).check()?;
+        result::init().map_err(no_gpu)?;
+        Ok(Self(version))
+    }
+
+    pub fn gpus(self) -> Result<Vec<Gpu>> {
+        (0..result::device::get_count().check("count the GPUs")?).map(Gpu::describe).collect()
+    }
+
+    /// The first GPU that can run the kernels.
+    pub fn first_gpu(self) -> Result<Gpu> {
+        let gpus = self.gpus()?;
+        let detail = match gpus.first() {
+            Some(gpu) => format!("{gpu} is too old, as compute capability {}.{} is needed", OLDEST_GPU.0, OLDEST_GPU.1),
+            None => "none was found".to_owned(),
+        };
+        gpus.into_iter().find(|gpu| gpu.capability >= OLDEST_GPU).ok_or(Unavailable::NoGpu { detail }.into())
+    }
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One GPU.
+#[derive(Clone, Debug)]
+pub struct Gpu {
+    pub(super) device: sys::CUdevice,
+    pub name: String,
+    pub capability: (i32, i32),
+    pub multiprocessors: u32,
+    pub memory_bytes: usize,
+}
+
+impl Gpu {
+    fn describe(ordinal: i32) -> Result<Self> {
+        const ACTION: &str = "describe a GPU";
+        let device = result::device::get(ordinal).check(ACTION)?;
+        // SAFETY: the driver has just given this handle.
+        let attribute = |which| unsafe { result::device::get_attribute(device, which) }.check(ACTION);
+        Ok(Self {
+            device,
+            name: result::device::get_name(device).check(ACTION)?,
+            capability: (
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            ),
+            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
+            // SAFETY: as above.
+            memory_bytes: unsafe { result::device::total_mem(device) }.check(ACTION)?,
+        })
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_driver_is_named_with_its_fix() {
+        let message = Version(11_080).check().unwrap_err().to_string();
+        assert!(message.contains("it has CUDA 11.8, and CUDA 12.1 is needed (update"), "{message}");
+        assert!(Version(12_010).check().is_ok());
+    }
+}

@@ -1,0 +1,60 @@
+//! Widens the races that events guard against, for tests.
+//!
+//! A kernel ends in microseconds, so a missing wait would almost always go unseen. With a hazard set, a recycled
+//! buffer is first filled with poison, and its stream then sleeps before writing it. Whoever reads too early sees the
+//! poison.
+
+use std::ffi::c_void;
+use std::time::Duration;
+
+use cudarc::driver::result;
+
+use super::{Event, Stream};
+use crate::error::Result;
+
+/// What a buffer holds while its stream sleeps.
+const POISON: u8 = 0xDB;
+
+/// A point where one stream's result goes to another reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handover {
+    /// From the upload to the kernels.
+    Upload,
+    /// From the kernels to the encoder.
+    Surface,
+}
+
+/// A race to provoke.
+#[derive(Clone, Copy, Debug)]
+pub struct Hazard {
+    pub at: Handover,
+    pub delay: Duration,
+    /// Lets the event pass before the write, as if nobody waited for it. A sound test must then fail.
+    pub skip_wait: bool,
+}
+
+impl Hazard {
+    /// Poisons a buffer and delays the stream that is about to write it. Returns whether `written` is still to be
+    /// recorded after the write.
+    ///
+    /// # Safety
+    ///
+    /// The stream must be entitled to write these bytes, on the device or pinned, until its work is done.
+    pub(super) unsafe fn provoke(self, stream: &Stream, address: u64, bytes: usize, written: &Event) -> Result<bool> {
+        unsafe extern "C" fn sleep(micros: *mut c_void) {
+            std::thread::sleep(Duration::from_micros(micros.addr() as u64));
+        }
+
+        let context = stream.context();
+        // SAFETY: the caller vouches for the bytes.
+        context.run("poison a buffer", || unsafe { result::memset_d8_async(address, POISON, bytes, stream.raw()) })?;
+        if self.skip_wait {
+            stream.record(written)?;
+        }
+        let micros = std::ptr::without_provenance_mut(self.delay.as_micros() as usize);
+        // SAFETY: the function makes no driver call, and never dereferences its argument.
+        context
+            .run("delay a stream", || unsafe { result::stream::launch_host_function(stream.raw(), sleep, micros) })?;
+        Ok(!self.skip_wait)
+    }
+}

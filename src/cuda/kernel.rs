@@ -1,0 +1,80 @@
+//! Loads embedded PTX, once for each context, and launches its kernels.
+
+use std::collections::hash_map::Entry;
+use std::ffi::{CString, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use cudarc::driver::{result, sys};
+
+use super::{Context, Stream};
+use crate::error::Result;
+
+/// A compiled module, embedded in the library.
+#[derive(Clone, Copy, Debug)]
+pub struct Ptx {
+    /// Unique among modules.
+    pub name: &'static str,
+    pub text: &'static str,
+}
+
+/// A loaded module. Its context unloads it.
+pub(super) struct Module(pub(super) sys::CUmodule);
+
+/// The shape of a launch.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+/// A kernel that is ready to launch.
+pub struct Kernel {
+    raw: sys::CUfunction,
+    context: Arc<Context>,
+}
+
+// SAFETY: a function handle is immutable, and may be launched from any thread.
+unsafe impl Send for Kernel {}
+// SAFETY: as above.
+unsafe impl Sync for Kernel {}
+
+impl Kernel {
+    /// Finds a kernel, first loading its module if this context hasn't yet.
+    pub fn load(context: &Arc<Context>, ptx: Ptx, name: &str) -> Result<Self> {
+        let c_text = |text| CString::new(text).expect("PTX and kernel names hold no NUL");
+        let module = match context.modules.lock().entry(ptx.name) {
+            Entry::Occupied(loaded) => loaded.get().0,
+            Entry::Vacant(place) => {
+                let text = c_text(ptx.text);
+                // SAFETY: the image is NUL-terminated PTX, which the driver copies.
+                let raw =
+                    context.run("load its kernels", || unsafe { result::module::load_data(text.as_ptr().cast()) })?;
+                place.insert(Module(raw)).0
+            }
+        };
+        // SAFETY: the module stays loaded for as long as the context lives.
+        let raw = context.run("find a kernel", || unsafe { result::module::get_function(module, c_text(name)) })?;
+        Ok(Self { raw, context: context.clone() })
+    }
+
+    pub fn raw(&self) -> sys::CUfunction {
+        self.raw
+    }
+
+    /// Queues the kernel, which takes one parameter by value.
+    ///
+    /// # Safety
+    ///
+    /// `Parameters` must have the layout of that parameter. With it and this grid the kernel must touch only memory
+    /// that stays allocated, and free of conflicting access, until it has run.
+    pub unsafe fn launch<Parameters: Copy>(&self, stream: &Stream, grid: Grid, parameters: &Parameters) -> Result<()> {
+        let mut arguments = [ptr::from_ref(parameters).cast_mut().cast::<c_void>()];
+        let Grid { blocks, threads, shared_bytes } = grid;
+        // SAFETY: the driver only reads the argument, and has copied it on return. The caller vouches for the rest.
+        self.context.run("launch a kernel", || unsafe {
+            result::launch_kernel(self.raw, blocks.into(), threads.into(), shared_bytes, stream.raw(), &mut arguments)
+        })
+    }
+}

@@ -1,0 +1,27 @@
+//! The GPU backend, on the CUDA driver API.
+//!
+//! Every type here makes its context current for the length of a call and then restores the thread's own, so any of
+//! them may be used or dropped on any thread, a host's included. cudarc's safe layer would replace the host's context
+//! instead, so these are built on its `result` and `sys` layers.
+
+#![allow(unsafe_code)]
+
+mod backend;
+mod cache;
+mod context;
+pub mod convert;
+mod driver;
+mod hazard;
+mod kernel;
+mod lane;
+mod memory;
+mod stream;
+
+pub use backend::GpuBackend;
+pub use context::{Context, Entered};
+pub use convert::Converter;
+pub use driver::{Check, Driver, Gpu};
+pub use hazard::{Handover, Hazard};
+pub use kernel::{Grid, Kernel, Ptx};
+pub use memory::{DeviceBuffer, PinnedBuffer};
+pub use stream::{Event, Stream};

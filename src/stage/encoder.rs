@@ -1,0 +1,80 @@
+//! The trait behind NVENC, libavcodec and the rest.
+//!
+//! Encoders never see the caller's clock. They get pictures numbered from 0 at a steady rate, and the pipeline turns
+//! the numbers back into times. So no pause, step or odd time base can upset one.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Picture, Place};
+use crate::config::{Codec, Encoding};
+use crate::error::Result;
+use crate::video::{PixelFormat, Rational, VideoFormat};
+
+/// What an encoder is asked to do.
+#[derive(Clone, Debug)]
+pub struct EncodeRequest {
+    /// A planar format. The encoder may ask for the same samples in another layout.
+    pub format: VideoFormat,
+    /// Pictures a second.
+    pub rate: Rational,
+    /// `None` for a codec that only libavcodec knows.
+    pub codec: Option<Codec>,
+    pub settings: Encoding,
+    /// Whether the container stores the parameter sets once. If not, every keyframe must carry them.
+    pub global_headers: bool,
+}
+
+/// What an open encoder needs and makes.
+#[derive(Clone, Debug)]
+pub struct EncoderInfo {
+    /// As `--encoder` takes it.
+    pub name: String,
+    /// FFmpeg's name for the codec.
+    pub codec: &'static str,
+    /// The layout of the surfaces that it takes.
+    pub pixels: PixelFormat,
+    pub place: Place,
+    /// The most surfaces that it keeps between calls.
+    pub holds: usize,
+    /// The most pictures by which a packet is decoded ahead of its place in the showing order.
+    pub reorders: u32,
+    /// The parameter sets (Annex B, or AV1's sequence header), if global headers were asked for.
+    pub headers: Bytes,
+    /// Anything unusual that the plan should mention.
+    pub remark: Option<String>,
+    /// libavcodec's own description of the stream, for its muxer.
+    pub native: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+/// One compressed picture.
+#[derive(Clone, Debug)]
+pub struct Coded {
+    pub data: Bytes,
+    /// The picture's number.
+    pub index: i64,
+    /// The number of the picture at whose time this is decoded. It rises with each packet, never passes `index`, and
+    /// starts below 0 when pictures are reordered.
+    pub decode_index: i64,
+    pub keyframe: bool,
+}
+
+/// An open encoder. It is opened, driven and dropped on one thread, and its surfaces' memory outlives it.
+///
+/// Every picture yields exactly one [`Coded`], in decoding order. After an error the encoder is only dropped.
+pub trait Encoder {
+    fn info(&self) -> &EncoderInfo;
+
+    /// Takes picture number `index`, whose fence may not have passed yet, and adds to `coded` what is finished.
+    fn encode(&mut self, picture: Picture, index: i64, keyframe: bool, coded: &mut Vec<Coded>) -> Result<()>;
+
+    /// No picture is waiting: adds whatever can be finished without another.
+    fn idle(&mut self, _coded: &mut Vec<Coded>) -> Result<()> {
+        Ok(())
+    }
+
+    /// No more pictures will come: adds all that is left.
+    fn flush(&mut self, coded: &mut Vec<Coded>) -> Result<()>;
+}

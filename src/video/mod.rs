@@ -1,0 +1,19 @@
+//! Plain data that describes video: pixel formats, colour, geometry, time, and views of frames.
+
+mod colour;
+mod format;
+mod frame;
+mod layout;
+mod pixel;
+mod planes;
+mod sensor;
+mod time;
+
+pub use colour::*;
+pub use format::*;
+pub use frame::*;
+pub use layout::*;
+pub use pixel::*;
+pub use planes::*;
+pub use sensor::*;
+pub use time::*;

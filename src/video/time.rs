@@ -1,0 +1,75 @@
+//! Exact fractions, for rates, time bases and pixel shapes.
+
+use std::fmt;
+
+/// A fraction of two positive numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Rational {
+    pub num: u32,
+    pub den: u32,
+}
+
+impl Rational {
+    pub const ONE: Self = Self::new(1, 1);
+
+    pub const fn new(num: u32, den: u32) -> Self {
+        Self { num, den }
+    }
+
+    /// The fraction in lowest terms, rounded if those don't fit the 31 bits that containers and encoders have.
+    pub fn reduced(num: u64, den: u64) -> Self {
+        let (mut a, mut b) = (num, den);
+        while b != 0 {
+            (a, b) = (b, a % b);
+        }
+        let (num, den) = (num / a.max(1), den / a.max(1));
+        let excess = (u64::BITS - num.max(den).leading_zeros()).saturating_sub(31);
+        Self::new((num >> excess).max(1) as u32, (den >> excess).max(1) as u32)
+    }
+
+    /// Whether both terms are positive and fit in 31 bits.
+    pub fn is_allowed(self) -> bool {
+        [self.num, self.den].iter().all(|term| (1..=i32::MAX as u32).contains(term))
+    }
+
+    pub const fn inverse(self) -> Self {
+        Self::new(self.den, self.num)
+    }
+
+    pub fn as_f64(self) -> f64 {
+        f64::from(self.num) / f64::from(self.den)
+    }
+
+    /// Counts `ticks` of this time base in ticks of another, to the nearest.
+    pub fn rescale(self, ticks: i64, to: Self) -> i64 {
+        let above = i128::from(ticks) * i128::from(self.num) * i128::from(to.den);
+        let below = i128::from(self.den) * i128::from(to.num);
+        (above + below / 2).div_euclid(below).clamp(i64::MIN.into(), i64::MAX.into()) as i64
+    }
+}
+
+impl fmt::Display for Rational {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.num, self.den)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rescaling_rounds_and_saturates() {
+        let (micros, mpeg) = (Rational::new(1, 1_000_000), Rational::new(1, 90_000));
+        assert_eq!(micros.rescale(16_667, mpeg), 1500);
+        assert_eq!(micros.rescale(-16_667, mpeg), -1500);
+        assert_eq!(mpeg.rescale(i64::MAX, micros), i64::MAX);
+    }
+
+    #[test]
+    fn reducing_keeps_the_value() {
+        assert_eq!(Rational::reduced(60_000, 2002), Rational::new(30_000, 1001));
+        let huge = Rational::reduced((3 << 40) + 1, 1 << 40);
+        assert!(huge.is_allowed() && (huge.as_f64() - 3.0).abs() < 1e-8);
+    }
+}
