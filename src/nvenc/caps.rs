@@ -36,12 +36,11 @@ impl Target {
             _ => return Err(refuse("NVENC encodes only H.264, HEVC and AV1", "choose one of those")),
         };
         let (planar, size) = (request.format.pixels, request.format.size);
-        let pixels = planar.for_hardware().unwrap_or(planar);
-        let (format, ten_bits, full_chroma) = match planar.for_hardware() {
-            Some(PixelFormat::Nv12) => (NV_ENC_BUFFER_FORMAT_NV12, false, false),
-            Some(PixelFormat::P010) => (NV_ENC_BUFFER_FORMAT_YUV420_10BIT, true, false),
-            Some(PixelFormat::Yuv444p) => (NV_ENC_BUFFER_FORMAT_YUV444, false, true),
-            Some(PixelFormat::Yuv444p16) => (NV_ENC_BUFFER_FORMAT_YUV444_10BIT, true, true),
+        let (pixels, format, ten_bits, full_chroma) = match (planar, planar.for_hardware()) {
+            (PixelFormat::I420, Some(pixels)) => (pixels, NV_ENC_BUFFER_FORMAT_NV12, false, false),
+            (PixelFormat::Yuv420p10, Some(pixels)) => (pixels, NV_ENC_BUFFER_FORMAT_YUV420_10BIT, true, false),
+            (PixelFormat::Yuv444p, Some(pixels)) => (pixels, NV_ENC_BUFFER_FORMAT_YUV444, false, true),
+            (PixelFormat::Yuv444p10, Some(pixels)) => (pixels, NV_ENC_BUFFER_FORMAT_YUV444_10BIT, true, true),
             _ => return Err(refuse(format!("NVENC can't encode {planar}"), "choose 4:2:0 or 4:4:4 at 8 or 10 bits")),
         };
         // The newest GPUs report this ability, but API 12.1 has no field that asks for it.

@@ -1,0 +1,15 @@
+//! NVENC, tested against the double in `tests/nvenc_double`, and the double's own strictness.
+//!
+//! Plain `cargo test` builds the double. Before `cargo test --test nvenc`, run `cargo build --example nvenc_double`.
+
+#![cfg(target_os = "linux")]
+
+mod client;
+mod device_rules;
+mod double;
+mod encoding;
+mod faults;
+mod rig;
+mod settings;
+mod strictness;
+mod video;

@@ -1,0 +1,135 @@
+//! How our settings reach NVENC.
+
+use serde_json::{Value, json};
+use vidlane::internal::stage::EncodeRequest;
+use vidlane::{Codec, Preset, RateControl};
+
+use crate::double::Double;
+use crate::rig::{Rig, request};
+
+const CODECS: [Codec; 3] = [Codec::H264, Codec::Hevc, Codec::Av1];
+
+/// Checks these fields of what the double is given, and returns the encoder's remark.
+#[track_caller]
+fn assert_configures(double: &Double, request: &EncodeRequest, wanted: Value) -> Option<String> {
+    let remark = Rig::open(double, request).unwrap().encoder.info().remark.clone();
+    let config = double.config();
+    for (field, value) in wanted.as_object().unwrap() {
+        assert_eq!(&config[field], value, "{field} for {request:?}");
+    }
+    double.assert_clean();
+    remark
+}
+
+#[test]
+fn every_rate_control_is_set_for_every_codec() {
+    let double = Double::new("");
+    for codec in CODECS {
+        for (mode, wanted) in [
+            (RateControl::Qp(30), json!({ "rate_control": "constqp", "qp": [30, 30, 30], "quality": 0.0 })),
+            (
+                RateControl::Bitrate(6_000_000),
+                json!({ "rate_control": "vbr", "bit_rate": 6_000_000, "max_bit_rate": 12_000_000, "quality": 0.0 }),
+            ),
+            (RateControl::Bitrate(1_000_000_000), json!({ "max_bit_rate": 2_000_000_000 })),
+            (
+                RateControl::ConstantBitrate(3_000_000),
+                json!({ "rate_control": "cbr", "bit_rate": 3_000_000, "buffer_bits": 3_000_000 }),
+            ),
+        ] {
+            assert_configures(&double, &request(codec, |request| request.settings.rate_control = mode), wanted);
+        }
+    }
+    let coarsest = request(Codec::Av1, |request| request.settings.rate_control = RateControl::Qp(255));
+    assert_configures(&double, &coarsest, json!({ "qp": [255, 255, 255] }));
+}
+
+#[test]
+fn quality_is_mapped_for_each_codec() {
+    let double = Double::new("");
+    for (codec, crf, quality) in [
+        (Codec::H264, 1.0, 1.0),
+        (Codec::H264, 20.5, 20.5),
+        (Codec::Hevc, 51.0, 51.0),
+        (Codec::Av1, 17.0, 21.0),
+        (Codec::Av1, 51.0, 51.0),
+    ] {
+        let steady = request(codec, |request| request.settings.rate_control = RateControl::Quality(crf));
+        assert_configures(&double, &steady, json!({ "rate_control": "vbr", "quality": quality, "bit_rate": 0 }));
+    }
+}
+
+#[test]
+fn lossless_has_its_own_tuning_and_profile() {
+    let double = Double::new("");
+    for (codec, profile) in [(Codec::H264, "high444"), (Codec::Hevc, "main")] {
+        for low_latency in [false, true] {
+            let exact = request(codec, |request| {
+                (request.settings.rate_control, request.settings.low_latency) = (RateControl::Lossless, low_latency);
+            });
+            let wanted =
+                json!({ "tuning": "lossless", "rate_control": "constqp", "qp": [0, 0, 0], "profile": profile });
+            assert_configures(&double, &exact, wanted);
+        }
+    }
+}
+
+#[test]
+fn a_preset_brings_its_b_frames_and_lookahead_unless_they_are_set() {
+    let double = Double::new("");
+    for codec in CODECS {
+        for (preset, number, b_frames, lookahead) in
+            [(Preset::Fast, 1, 0, 0), (Preset::Balanced, 4, 3, 0), (Preset::Best, 7, 3, 16)]
+        {
+            let mut plain = request(codec, |request| request.settings.preset = preset);
+            let wanted = json!({
+                "preset": number, "tuning": "high_quality", "b_frames": b_frames, "lookahead": lookahead,
+                "gop_length": 150, "idr_period": 150,
+            });
+            assert_eq!(assert_configures(&double, &plain, wanted), None);
+            (plain.settings.b_frames, plain.settings.lookahead) = (Some(0), Some(0));
+            assert_configures(&double, &plain, json!({ "b_frames": 0, "lookahead": 0, "b_reference_mode": 0 }));
+        }
+    }
+}
+
+#[test]
+fn low_latency_buffers_one_frame() {
+    let double = Double::new("");
+    for codec in CODECS {
+        let hurried = request(codec, |request| {
+            request.settings.low_latency = true;
+            request.settings.rate_control = RateControl::ConstantBitrate(3_000_000);
+        });
+        let wanted = json!({
+            "tuning": "low_latency", "zero_delay": true, "b_frames": 0, "lookahead": 0, "buffer_bits": 100_000,
+            "gop_length": 150,
+        });
+        assert_configures(&double, &hurried, wanted);
+    }
+}
+
+#[test]
+fn headers_repeat_where_a_decoder_needs_them() {
+    let double = Double::new("");
+    for codec in CODECS {
+        for global in [false, true] {
+            let wanted = json!({ "repeat_headers": !global || codec == Codec::Av1 });
+            assert_configures(&double, &request(codec, |request| request.global_headers = global), wanted);
+        }
+    }
+}
+
+#[test]
+fn b_frames_and_lookahead_are_cut_to_what_the_gpu_has_and_it_says_so() {
+    let double = Double::new("");
+    let greedy = request(Codec::Hevc, |r| (r.settings.b_frames, r.settings.lookahead) = (Some(16), Some(250)));
+    for (gpu, b_frames, reference_mode, lookahead) in
+        [("", 4, 2, 27), ("without=b_ref", 4, 0, 27), ("max_b_frames=0 without=lookahead", 0, 0, 0)]
+    {
+        double.restart(gpu);
+        let wanted = json!({ "b_frames": b_frames, "b_reference_mode": reference_mode, "lookahead": lookahead });
+        let remark = assert_configures(&double, &greedy, wanted).unwrap();
+        assert_eq!(remark, format!("B-frames cut from 16 to {b_frames}, lookahead cut from 250 to {lookahead}"));
+    }
+}
