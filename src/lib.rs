@@ -12,9 +12,14 @@ mod plan;
 mod stage;
 mod video;
 
-pub use config::{Codec, EncoderChoice, Input, Preset, RateControl, Transform};
+pub use config::{
+    Chroma, Codec, Deinterlace, EncoderChoice, Filter, Input, Preset, RateControl, Rotation, ToneMapping, Transform,
+};
 pub use error::{Error, Result, Unavailable};
-pub use video::{BadFrame, FieldOrder, Frame, Matrix, PixelFormat, Primaries, Range, Sensor, Siting, Transfer};
+pub use video::{
+    BadFrame, Curve, FieldOrder, Frame, Matrix, Pattern, PixelFormat, Primaries, Range, RawPacking, Sensor, Siting,
+    Transfer,
+};
 
 /// What the command, the tests and the benchmarks need. It may change in any release.
 #[doc(hidden)]

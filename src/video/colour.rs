@@ -2,7 +2,7 @@
 //!
 //! Discriminants are the code points of ITU-T H.273, which bitstreams and FFmpeg share.
 
-use super::{PixelFormat, Size};
+use super::{Model, PixelFormat, Size};
 
 /// How luma and chroma derive from red, green and blue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -91,14 +91,52 @@ pub struct Colour {
     pub siting: Siting,
 }
 
+impl Matrix {
+    /// The shares that red and blue have in luma.
+    pub(crate) fn kr_kb(self) -> (f64, f64) {
+        match self {
+            Self::Bt709 => (0.2126, 0.0722),
+            Self::Bt601 => (0.299, 0.114),
+            Self::Bt2020 => (0.2627, 0.0593),
+        }
+    }
+}
+
+impl Primaries {
+    /// The CIE 1931 x and y of red, green and blue. White is D65 for all of them.
+    pub(crate) fn chromaticities(self) -> [[f64; 2]; 3] {
+        match self {
+            Self::Bt709 => [[0.64, 0.33], [0.3, 0.6], [0.15, 0.06]],
+            Self::Bt470bg => [[0.64, 0.33], [0.29, 0.6], [0.15, 0.06]],
+            Self::Smpte170m => [[0.63, 0.34], [0.31, 0.595], [0.155, 0.07]],
+            Self::Bt2020 => [[0.708, 0.292], [0.17, 0.797], [0.131, 0.046]],
+            Self::DisplayP3 => [[0.68, 0.32], [0.265, 0.69], [0.15, 0.06]],
+        }
+    }
+}
+
+impl Transfer {
+    pub(crate) fn is_hdr(self) -> bool {
+        matches!(self, Self::Pq | Self::Hlg)
+    }
+}
+
+impl Siting {
+    /// Whether chroma lies in the middle of the pixels that it covers, across and down, or else on the first of them.
+    pub(crate) fn is_centred(self) -> [bool; 2] {
+        [self == Self::Centre, self != Self::TopLeft]
+    }
+}
+
 impl ColourTags {
     /// Fills in the missing tags as players do.
     pub fn or_guess(self, pixels: PixelFormat, size: Size) -> Colour {
-        let rgb = pixels.is_rgb();
+        let model = pixels.describe().model;
+        let rgb = matches!(model, Model::Rgb | Model::Bayer(_));
         let matrix = self.matrix.unwrap_or(if rgb || size.height >= 720 { Matrix::Bt709 } else { Matrix::Bt601 });
         Colour {
             matrix,
-            range: self.range.unwrap_or(if rgb { Range::Full } else { Range::Limited }),
+            range: self.range.unwrap_or(if model == Model::Yuv { Range::Limited } else { Range::Full }),
             primaries: self.primaries.unwrap_or(match (matrix, size.height) {
                 (Matrix::Bt2020, _) => Primaries::Bt2020,
                 (Matrix::Bt601, 576) => Primaries::Bt470bg,

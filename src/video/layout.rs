@@ -57,8 +57,9 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Every row starts at a multiple of `alignment`; with 1 there is no padding.
+    /// Every row starts at a multiple of `alignment`; with 1 there is no padding beyond the format's own.
     pub fn aligned(pixels: PixelFormat, size: Size, alignment: usize) -> Self {
+        let alignment = alignment.max(pixels.row_alignment());
         let mut layout = Self { planes: Default::default(), count: 0 };
         for shape in pixels.planes(size) {
             layout.planes[layout.count] = Rows { shape, stride: shape.row_bytes.next_multiple_of(alignment) as isize };

@@ -1,0 +1,113 @@
+//! Fills in the rows that one field lacks.
+//!
+//! Where nothing moves, the fields just before and after hold those rows, and their mean is exact. Where something
+//! does, a guess from this field's own rows is better. The result is that guess, kept as near to the mean as the
+//! measured motion allows.
+
+use super::Step;
+use super::rows::{RowCache, pack, reflect, unpack};
+use crate::plan::picture::Pass;
+use crate::video::{Planes, PlanesMut, Window};
+
+/// How many rows the filter reaches up and down.
+const REACH: isize = 4;
+const ROWS: usize = 2 * REACH as usize + 1;
+
+pub struct Deinterlacer {
+    pass: Pass,
+    top_first: bool,
+    /// Of the previous, current and next frame.
+    unpacked: [RowCache<Vec<i32>>; 3],
+    row: Vec<i32>,
+}
+
+impl Deinterlacer {
+    pub fn new(pass: &Pass, top_first: bool) -> Self {
+        let row = vec![0; pass.source.size.width as usize];
+        Self { pass: pass.clone(), top_first, unpacked: [(); 3].map(|()| RowCache::new(ROWS, row.clone())), row }
+    }
+
+    /// Leaves row `y` of component `c` in `row`.
+    fn make(&mut self, source: &Window<Planes<'_>>, c: usize, y: usize) {
+        let description = self.pass.source.pixels.describe();
+        let Some(component) = description.components().get(c) else { return self.row.fill(0) };
+        let (width, height) = component.extent(self.pass.source.size);
+        let is_earlier = source.field == 0;
+        if y.is_multiple_of(2) == (self.top_first == is_earlier) || height == 1 {
+            return unpack(&source.current, component, y, &mut self.row[..width]);
+        }
+
+        let around: [usize; ROWS] = std::array::from_fn(|i| reflect((y + i) as isize - REACH, height));
+        for (cache, frame) in self.unpacked.iter_mut().zip([&source.previous, &source.current, &source.next]) {
+            for y in around {
+                cache.fetch(y, |row| unpack(frame, component, y, &mut row[..width]));
+            }
+        }
+        let [previous, current, next] = self.unpacked.each_ref().map(|cache| around.map(|y| &cache.get(y)[..width]));
+        let (before, after) = if is_earlier { (previous, current) } else { (current, next) };
+        for (x, sample) in self.row[..width].iter_mut().enumerate() {
+            let column = Column {
+                own: [1, 3, 5, 7].map(|i| current[i][x]),
+                before: [0, 2, 4, 6, 8].map(|i| before[i][x]),
+                after: [0, 2, 4, 6, 8].map(|i| after[i][x]),
+                previous: [3, 5].map(|i| previous[i][x]),
+                next: [3, 5].map(|i| next[i][x]),
+            };
+            *sample = column.missing().clamp(0, component.max());
+        }
+    }
+}
+
+impl Step for Deinterlacer {
+    fn run(&mut self, source: Window<Planes<'_>>, mut target: PlanesMut<'_>) {
+        for (c, component) in self.pass.target.pixels.describe().components().iter().enumerate() {
+            self.unpacked.iter_mut().for_each(RowCache::clear);
+            let (width, height) = component.extent(self.pass.target.size);
+            for y in 0..height {
+                self.make(&source, c, y);
+                pack(&mut target, component, y, &self.pass.mixes[c], [&self.row[..width]; 3]);
+            }
+        }
+    }
+}
+
+/// The samples above and below a missing one, from the top, in five fields.
+struct Column {
+    /// Two above and two below, in its own field.
+    own: [i32; 4],
+    /// Its own row, two above and two below, in the fields just before and after.
+    before: [i32; 5],
+    after: [i32; 5],
+    /// One above and one below, a whole frame before and after.
+    previous: [i32; 2],
+    next: [i32; 2],
+}
+
+impl Column {
+    #[inline]
+    fn missing(&self) -> i32 {
+        let [far_above, above, below, far_below] = self.own;
+        let pairs: [i32; 5] = std::array::from_fn(|i| self.before[i] + self.after[i]);
+        let still = (pairs[2] + 1) >> 1;
+
+        let change = |[other_above, other_below]: [i32; 2]| (other_above - above).abs() + (other_below - below).abs();
+        let across_fields = (self.before[2] - self.after[2]).abs();
+        let motion = across_fields.max(change(self.previous)).max(change(self.next)) >> 1;
+        if motion == 0 {
+            return still;
+        }
+
+        // Motion can hide from those differences. It then shows as a comb: the woven rows zigzag.
+        let (upper, lower) = ((pairs[1] >> 1) - above, (pairs[3] >> 1) - below);
+        let crest = (still - above).min(still - below).min(upper.max(lower));
+        let trough = (still - above).max(still - below).max(upper.min(lower));
+        let leeway = motion.max(crest).max(-trough);
+
+        // A cubic through this field, plus the fine vertical detail that only the other fields can show.
+        let mut guess = 72 * (above + below) - 8 * (far_above + far_below);
+        if (above - below).abs() > across_fields {
+            guess += 12 * pairs[2] - 8 * (pairs[1] + pairs[3]) + 2 * (pairs[0] + pairs[4]);
+        }
+        ((guess + 64) >> 7).clamp(still - leeway, still + leeway)
+    }
+}
