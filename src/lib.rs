@@ -1,24 +1,62 @@
-//! vidlane.
+//! A multi-threaded video pipeline: a capture callback copies a frame into pinned memory and returns, CUDA kernels
+//! convert it, and NVENC or a software encoder compresses it. No frame is lost without being counted.
+//!
+//! ```
+//! use vidlane::{Engine, EngineConfig, Frame, Input, Output, PixelFormat};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join(if cfg!(feature = "ffmpeg") { "cam0.mp4" } else { "cam0.y4m" });
+//! let engine = Engine::new(EngineConfig::default())?;
+//! let input = Input::new(PixelFormat::Uyvy, 640, 480).rate(60, 1);
+//! let (feed, pipeline) = engine.pipeline(input, [Output::file(path)])?;
+//!
+//! // Called by the camera, on any thread. A refused frame is counted, so the result may be ignored.
+//! let on_frame = move |bytes: &[u8], micros: i64| {
+//!     let _ = feed.try_push(Frame::packed(bytes, 640 * 2, micros));
+//! };
+//! # (0..30).for_each(|frame| on_frame(&[128; 640 * 480 * 2], frame * 16_667));
+//!
+//! let stats = pipeline.finish()?;
+//! let output = &stats.outputs[0];
+//! assert_eq!(stats.offered, output.encoded + output.dropped);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Start at [`Engine`]. An [`Input`] describes the frames, each [`Output`] one encoding of them, a [`Feed`] takes them
+//! in, and the [`Pipeline`] counts and ends them. The library logs through `tracing`.
 
-#![allow(dead_code, rustdoc::broken_intra_doc_links)]
+#![allow(dead_code)]
 
+#[cfg(feature = "ffmpeg")]
+mod av;
 mod config;
 mod cpu;
 mod cuda;
+mod engine;
 mod error;
+#[cfg(feature = "ffmpeg")]
+mod jobs;
 mod nvenc;
 mod os;
+mod pipeline;
 mod plan;
+mod raw;
 mod stage;
 mod video;
 
 pub use config::{
-    Chroma, Codec, Deinterlace, EncoderChoice, Filter, Input, Preset, RateControl, Rotation, ToneMapping, Transform,
+    Chroma, Codec, Deinterlace, EncoderChoice, Filter, Input, Output, Preset, RateControl, Rotation, ToneMapping,
+    Transform,
 };
+pub use engine::{BackendChoice, Contexts, Engine, EngineConfig};
 pub use error::{Error, Result, Unavailable};
+pub use pipeline::{Feed, Lease, Pipeline, Refused};
+pub use stage::{OutputStats, Refusals, Stats};
 pub use video::{
-    BadFrame, Curve, FieldOrder, Frame, Matrix, Pattern, PixelFormat, Primaries, Range, RawPacking, Sensor, Siting,
-    Transfer,
+    BadFrame, Curve, FieldOrder, Frame, Matrix, Packet, Pattern, PixelFormat, Primaries, Range, RawPacking, Sensor,
+    Siting, Transfer,
 };
 
 /// What the command, the tests and the benchmarks need. It may change in any release.
@@ -28,5 +66,7 @@ pub mod internal {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
 
-    expose!(config, cpu, cuda, nvenc, plan, stage, video);
+    expose!(config, cpu, cuda, engine, nvenc, os, pipeline, plan, stage, video);
+    #[cfg(feature = "ffmpeg")]
+    expose!(av, jobs);
 }

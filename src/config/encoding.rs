@@ -28,6 +28,8 @@ pub enum Codec {
 }
 
 impl Codec {
+    pub(crate) const ALL: [Self; 5] = [Self::H264, Self::Hevc, Self::Av1, Self::Ffv1, Self::Raw];
+
     /// FFmpeg's name for this codec.
     pub fn name(self) -> &'static str {
         match self {

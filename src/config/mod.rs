@@ -2,8 +2,10 @@
 
 mod encoding;
 mod input;
+mod output;
 mod transform;
 
 pub use encoding::*;
 pub use input::*;
+pub use output::*;
 pub use transform::*;

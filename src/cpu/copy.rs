@@ -40,9 +40,8 @@ mod uncached {
             for_each_run(source, target, |to, from| unsafe { stream_avx(to, from) });
         } else {
             // SAFETY: the vector is aligned, as a reference; the fence below comes before any other access to it.
-            for_each_run(source, target, |to, from| {
-                stream::<__m128i>(to, from, |at, value| unsafe { _mm_stream_si128(at, value) })
-            });
+            let store = |at: &mut __m128i, value| unsafe { _mm_stream_si128(at, value) };
+            for_each_run(source, target, |to, from| stream(to, from, store));
         }
         // SAFETY: every x86-64 processor has SSE.
         unsafe { _mm_sfence() };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::cache::Cache;
 use super::lane::GpuLane;
-use super::{Context, DeviceBuffer, Event, Hazard, PinnedBuffer};
+use super::{Check, Context, DeviceBuffer, Event, Hazard, PinnedBuffer};
 use crate::error::Result;
 use crate::plan::picture::Conversion;
 use crate::stage::{Backend, Fence, Lane, Memory, Place};
@@ -31,6 +31,12 @@ impl GpuBackend {
 impl Backend for GpuBackend {
     fn place(&self) -> Place {
         Place::Device
+    }
+
+    fn adopt_thread(&self) -> Result<()> {
+        // Spares every later call a push and a pop.
+        // SAFETY: the context is alive, and the thread makes no call once it isn't.
+        unsafe { cudarc::driver::result::ctx::set_current(self.context.raw()) }.check("make its context current")
     }
 
     fn allocate(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {

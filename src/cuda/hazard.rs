@@ -53,8 +53,8 @@ impl Hazard {
         }
         let micros = std::ptr::without_provenance_mut(self.delay.as_micros() as usize);
         // SAFETY: the function makes no driver call, and never dereferences its argument.
-        context
-            .run("delay a stream", || unsafe { result::stream::launch_host_function(stream.raw(), sleep, micros) })?;
+        let delay = || unsafe { result::stream::launch_host_function(stream.raw(), sleep, micros) };
+        context.run("delay a stream", delay)?;
         Ok(!self.skip_wait)
     }
 }

@@ -85,13 +85,9 @@ impl GpuLane {
         write: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let fence = Event::of(picture).expect("the GPU backend fences what it writes");
-        let record = match hazard {
-            // SAFETY: the bytes are the picture's own, and the caller vouches that nobody reads them yet.
-            Some(hazard) => {
-                unsafe { hazard.provoke(stream, address(picture.memory()), picture.layout.bytes(), fence) }?
-            }
-            None => true,
-        };
+        let (start, bytes) = (picture.memory().address(), picture.layout.bytes());
+        // SAFETY: the bytes are the picture's own, and the caller vouches that nobody reads them yet.
+        let record = hazard.map_or(Ok(true), |hazard| unsafe { hazard.provoke(stream, start, bytes, fence) })?;
         write()?;
         if record { stream.record(fence) } else { Ok(()) }
     }
@@ -136,7 +132,7 @@ impl Lane for GpuLane {
         let hazard = self.hazard_at(Handover::Surface);
         let (kernels, LaneOutput { converter, scratch }) = (&self.kernels, &mut self.outputs[output]);
         let write = || {
-            let target = surface.layout.on_device(address(scratch.as_deref().unwrap_or(surface.memory())));
+            let target = surface.layout.on_device(scratch.as_deref().unwrap_or(surface.memory()).address());
             // SAFETY: the pictures have the planned formats and are held; the converter outlives its only stream.
             unsafe { converter.enqueue(kernels, source, target) }?;
             // SAFETY: the scratch buffer has the surface's layout, and outlives the stream.
@@ -170,12 +166,6 @@ impl Lane for GpuLane {
     }
 }
 
-/// Under unified addressing, pinned memory has the same address on both sides.
-fn address(memory: &dyn Memory) -> u64 {
-    let pinned = || memory.host().map(|bytes| bytes.as_ptr().expose_provenance() as u64);
-    memory.device().or_else(pinned).expect("memory is on the host or on the device")
-}
-
 /// Queues one flat copy, which is faster than a pitched one for each plane.
 ///
 /// # Safety
@@ -185,5 +175,5 @@ unsafe fn copy(stream: &Stream, from: &dyn Memory, to: &dyn Memory, bytes: usize
     // SAFETY: the caller vouches for the memory.
     stream
         .context()
-        .run("copy a frame", || unsafe { sys::cuMemcpyAsync(address(to), address(from), bytes, stream.raw()) })
+        .run("copy a frame", || unsafe { sys::cuMemcpyAsync(to.address(), from.address(), bytes, stream.raw()) })
 }

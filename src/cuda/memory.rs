@@ -42,8 +42,8 @@ impl DeviceBuffer {
     pub fn to_vec(&self, stream: &Stream) -> Result<Vec<u8>> {
         let mut bytes = vec![0u8; self.bytes];
         // SAFETY: the vector is as long as the buffer, and a copy to pageable memory is done when the call returns.
-        self.context
-            .run("download", || unsafe { result::memcpy_dtoh_async(&mut bytes, self.address, stream.raw()) })?;
+        let download = || unsafe { result::memcpy_dtoh_async(&mut bytes, self.address, stream.raw()) };
+        self.context.run("download", download)?;
         stream.synchronize()?;
         Ok(bytes)
     }

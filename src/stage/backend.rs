@@ -37,6 +37,12 @@ pub trait Memory: Send + Sync {
     fn device(&self) -> Option<u64> {
         None
     }
+
+    /// Where the bytes are, on either side. Under unified addressing, the GPU knows pinned memory by its host address.
+    fn address(&self) -> u64 {
+        let host = || self.host().map(|bytes| bytes.as_ptr().expose_provenance() as u64);
+        self.device().or_else(host).expect("memory is on the host or on the device")
+    }
 }
 
 /// Tells when the work that writes a picture is done.
@@ -49,6 +55,11 @@ pub trait Fence: Any + Send + Sync {
 pub trait Backend: Send + Sync {
     /// Where conversion runs.
     fn place(&self) -> Place;
+
+    /// Readies one of vidlane's own threads, which will serve no other backend.
+    fn adopt_thread(&self) -> Result<()> {
+        Ok(())
+    }
 
     fn allocate(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>>;
 

@@ -49,6 +49,14 @@ pub struct EncoderInfo {
     pub native: Option<Arc<dyn Any + Send + Sync>>,
 }
 
+impl EncoderInfo {
+    /// For an encoder that is done with each picture when the call returns, and has no headers.
+    pub fn simple(name: &str, codec: &'static str, pixels: PixelFormat, place: Place) -> Self {
+        let name = name.to_owned();
+        Self { name, codec, pixels, place, holds: 0, reorders: 0, headers: Bytes::new(), remark: None, native: None }
+    }
+}
+
 /// One compressed picture.
 #[derive(Clone, Debug)]
 pub struct Coded {

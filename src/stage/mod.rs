@@ -1,11 +1,21 @@
 //! What passes between the stages of a pipeline, and the traits that they meet at.
 
 mod backend;
+mod clock;
 mod encoder;
 mod picture;
 mod pool;
+mod sink;
+mod stats;
+mod tally;
+mod timeline;
 
 pub use backend::*;
+pub use clock::*;
 pub use encoder::*;
 pub use picture::*;
 pub use pool::*;
+pub use sink::*;
+pub use stats::*;
+pub use tally::*;
+pub use timeline::*;

@@ -50,9 +50,14 @@ impl Image {
         &*self.memory
     }
 
+    /// Waits until the picture is written.
+    pub fn wait(&self) -> Result<()> {
+        self.fence().map_or(Ok(()), Fence::wait)
+    }
+
     /// Waits until the picture is written, and returns its planes. Panics if they aren't on the host.
     pub fn read(&self) -> Result<Planes<'_>> {
-        self.fence().map_or(Ok(()), Fence::wait)?;
+        self.wait()?;
         let bytes = self.memory.host().filter(|_| self.borrowed.is_none());
         Ok(self.layout.view(bytes.expect("the plan puts this picture on the host")))
     }

@@ -41,10 +41,10 @@ impl Rational {
     }
 
     /// Counts `ticks` of this time base in ticks of another, to the nearest.
-    pub fn rescale(self, ticks: i64, to: Self) -> i64 {
-        let above = i128::from(ticks) * i128::from(self.num) * i128::from(to.den);
+    pub fn rescale(self, ticks: impl Into<i128>, to: Self) -> i64 {
+        let above = ticks.into().saturating_mul(i128::from(self.num) * i128::from(to.den));
         let below = i128::from(self.den) * i128::from(to.num);
-        (above + below / 2).div_euclid(below).clamp(i64::MIN.into(), i64::MAX.into()) as i64
+        above.saturating_add(below / 2).div_euclid(below).clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
 }
 

@@ -1,0 +1,101 @@
+//! Opens input files, and reads what ffmpeg-next doesn't show of their streams.
+
+use std::ffi::CStr;
+use std::path::Path;
+use std::ptr;
+
+use ffmpeg_next::ffi::*;
+use ffmpeg_next::format::context::{Input, StreamIo};
+use ffmpeg_next::{self as ff, Dictionary, Stream};
+
+use super::{OUT_OF_MEMORY, check, file_url};
+use crate::video::MAX_SIDE;
+
+/// Keeps a decoder from allocating a picture beyond the largest allowed, whatever a header claims.
+pub fn decoder_limits() -> Dictionary<'static> {
+    // Decoders round their pictures up to whole blocks.
+    Dictionary::from_iter([("max_pixels", u64::from(MAX_SIDE + 128).pow(2).to_string().as_str())])
+}
+
+/// Opens and probes a file, or else `pipe`. A playlist may name other files, but no network address.
+pub fn open(path: &Path, pipe: Option<StreamIo>) -> Result<Input, ff::Error> {
+    let url = file_url(path)?;
+    let options =
+        Dictionary::from_iter([("protocol_whitelist", "file"), ("pattern_type", "none"), ("scan_all_pmts", "1")]);
+    let mut pipe = pipe;
+    // SAFETY: the context is checked before use. A failed open frees it; otherwise `Input` takes it over, together with
+    // the pipe that it reads. Each dictionary is handed back to its owner after the call that may change it.
+    unsafe {
+        let mut context = avformat_alloc_context();
+        context.as_mut().ok_or(OUT_OF_MEMORY)?.pb = pipe.as_mut().map_or(ptr::null_mut(), StreamIo::as_mut_ptr);
+        let mut options = options.disown();
+        let opened = avformat_open_input(&mut context, url.as_ptr(), ptr::null(), &mut options);
+        drop(Dictionary::own(options));
+        check(opened)?;
+        let mut input = match pipe {
+            Some(pipe) => Input::wrap_with_custom_io(context, pipe),
+            None => Input::wrap(context),
+        };
+
+        let mut limits: Vec<_> = input.streams().map(|_| decoder_limits().disown()).collect();
+        let per_stream = if limits.is_empty() { ptr::null_mut() } else { limits.as_mut_ptr() };
+        let probed = avformat_find_stream_info(input.as_mut_ptr(), per_stream);
+        limits.into_iter().for_each(|limits| drop(Dictionary::own(limits)));
+        check(probed).map(|_| input)
+    }
+}
+
+/// When the earliest stream starts, in microseconds.
+pub fn start_time(input: &Input) -> Option<i64> {
+    // SAFETY: the context is alive.
+    Some(unsafe { (*input.as_ptr()).start_time }).filter(|&start| start != AV_NOPTS_VALUE)
+}
+
+/// The duration in microseconds, unless it is unknown or only guessed from the bit rate.
+pub fn stated_duration(input: &Input) -> Option<i64> {
+    // SAFETY: the context is alive.
+    let method = unsafe { (*input.as_ptr()).duration_estimation_method };
+    Some(input.duration())
+        .filter(|&micros| micros > 0 && method != AVDurationEstimationMethod::AVFMT_DURATION_FROM_BITRATE)
+}
+
+/// Whether timestamps in this container may jump, as where two recordings were joined.
+pub fn clock_may_jump(input: &Input) -> bool {
+    // SAFETY: an open context has a static format.
+    unsafe { (*input.format().as_ptr()).flags & AVFMT_TS_DISCONT != 0 }
+}
+
+/// A video stream's width and height, as its header claims.
+pub fn picture_size(stream: &Stream<'_>) -> (u32, u32) {
+    // SAFETY: a stream always has parameters.
+    let parameters = unsafe { &*(*stream.as_ptr()).codecpar };
+    (parameters.width.max(0) as u32, parameters.height.max(0) as u32)
+}
+
+/// The container's word on the pixel aspect, which overrules the bitstream's.
+pub fn pixel_aspect(stream: &Stream<'_>) -> ff::Rational {
+    // SAFETY: the stream is alive.
+    unsafe { (*stream.as_ptr()).sample_aspect_ratio }.into()
+}
+
+/// The name of the decoder that is open in a context.
+pub fn decoder_name(context: &ff::codec::Context) -> String {
+    // SAFETY: the codec is null or static, as is its name.
+    unsafe { (*context.as_ptr()).codec.as_ref().map(|codec| CStr::from_ptr(codec.name)) }
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}
+
+/// Whether an audio stream's rate and channels are known, as they aren't for one that never sends a packet.
+pub fn has_sound(stream: &Stream<'_>) -> bool {
+    // SAFETY: a stream always has parameters.
+    let parameters = unsafe { &*(*stream.as_ptr()).codecpar };
+    parameters.sample_rate > 0 && parameters.ch_layout.nb_channels > 0
+}
+
+/// Whether reading the file itself has failed, rather than making sense of it.
+pub fn has_io_error(input: &Input) -> bool {
+    // SAFETY: the context is alive, and its `pb` is null or alive.
+    unsafe { (*input.as_ptr()).pb.as_ref() }.is_some_and(|file| file.error < 0 && file.error != AVERROR_EOF)
+}

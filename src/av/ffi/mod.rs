@@ -1,0 +1,80 @@
+//! Safe functions for all that ffmpeg-next lacks or gets wrong. The rest of `av` has no `unsafe`.
+
+#![allow(unsafe_code)]
+
+pub mod cuda;
+pub mod frame;
+pub mod input;
+pub mod log;
+pub mod output;
+pub mod scale;
+pub mod sound;
+pub mod subtitles;
+
+use std::ffi::{CStr, CString, c_int};
+use std::path::Path;
+use std::sync::Once;
+
+use ffmpeg_next::ffi::*;
+use ffmpeg_next::{self as ff, codec};
+
+/// FFmpeg's release, such as `5.1.9`.
+pub fn version() -> String {
+    // SAFETY: this returns a static C string.
+    unsafe { CStr::from_ptr(av_version_info()) }.to_string_lossy().into_owned()
+}
+
+/// Must come before an FFmpeg error is printed.
+pub fn init() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(ff::error::register_all);
+}
+
+/// What is known of a codec, whatever encodes or decodes it.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    pub always_lossless: bool,
+    pub is_text: bool,
+}
+
+pub fn traits_of(codec: codec::Id) -> Traits {
+    // SAFETY: this returns null or a static descriptor.
+    let props = unsafe { avcodec_descriptor_get(codec.into()).as_ref() }.map_or(0, |descriptor| descriptor.props);
+    Traits {
+        always_lossless: props & (AV_CODEC_PROP_LOSSLESS | AV_CODEC_PROP_LOSSY) == AV_CODEC_PROP_LOSSLESS,
+        is_text: props & AV_CODEC_PROP_TEXT_SUB != 0,
+    }
+}
+
+fn check(status: c_int) -> Result<c_int, ff::Error> {
+    if status < 0 { Err(status.into()) } else { Ok(status) }
+}
+
+const OUT_OF_MEMORY: ff::Error = ff::Error::Other { errno: ff::error::ENOMEM };
+const INVALID: ff::Error = ff::Error::Other { errno: ff::error::EINVAL };
+
+/// A path that FFmpeg can't mistake for a protocol, whatever bytes it holds.
+fn file_url(path: &Path) -> Result<CString, ff::Error> {
+    CString::new([b"file:", crate::os::path_bytes(path)].concat()).map_err(|_| INVALID)
+}
+
+/// A copy of `bytes` that FFmpeg may own, with the zeroed padding that it expects after them.
+fn padded_copy(bytes: &[u8]) -> Result<*mut u8, ff::Error> {
+    // SAFETY: the allocation is checked, and is longer than what is copied into it.
+    unsafe {
+        let copy = av_mallocz(bytes.len() + AV_INPUT_BUFFER_PADDING_SIZE as usize).cast::<u8>();
+        copy.as_mut().ok_or(OUT_OF_MEMORY)?;
+        copy.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        Ok(copy)
+    }
+}
+
+/// The bytes that FFmpeg describes with a pointer, which may be null, and a length.
+///
+/// # Safety
+///
+/// Unless it is null, `start` must point to `length` bytes that stay unchanged for `'a`.
+unsafe fn bytes<'a>(start: *const u8, length: c_int) -> &'a [u8] {
+    // SAFETY: the caller vouches for the bytes.
+    if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, length as usize) } }
+}

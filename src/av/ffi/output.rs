@@ -1,0 +1,75 @@
+//! Sets what ffmpeg-next can't of an output file and its streams.
+
+use std::ffi::CString;
+use std::path::Path;
+
+use ffmpeg_next::codec::{Context, Parameters};
+use ffmpeg_next::ffi::*;
+use ffmpeg_next::format::context::Output;
+use ffmpeg_next::format::stream::Disposition;
+use ffmpeg_next::{self as ff, StreamMut};
+
+use super::{INVALID, OUT_OF_MEMORY, bytes, check, file_url, padded_copy};
+
+/// Tells the muxer where it can read back what it has written, which it must to move an MP4's index to the front.
+pub fn set_path(output: &mut Output, path: &Path) -> Result<(), ff::Error> {
+    let url = file_url(path)?;
+    // SAFETY: the context owns its `url`, which is null or from FFmpeg's allocator.
+    unsafe {
+        let context = &mut *output.as_mut_ptr();
+        av_free(context.url.cast());
+        context.url = av_strdup(url.as_ptr());
+        context.url.as_ref().map(drop).ok_or(OUT_OF_MEMORY)
+    }
+}
+
+/// Describes video from an encoder that isn't libavcodec's. `options` are a codec context's, such as its colour tags.
+pub fn video_parameters(
+    codec: &str,
+    options: ff::Dictionary<'_>,
+    headers: &[u8],
+    reorders: u32,
+) -> Result<Parameters, ff::Error> {
+    let name = CString::new(codec).map_err(|_| INVALID)?;
+    let mut context = Context::new();
+    // SAFETY: the context is new, so it has no extradata to leak, and it frees the copy. The descriptor is null or
+    // static. The dictionary goes back to its owner.
+    unsafe {
+        let raw = &mut *context.as_mut_ptr();
+        raw.codec_type = AVMediaType::AVMEDIA_TYPE_VIDEO;
+        raw.codec_id = avcodec_descriptor_get_by_name(name.as_ptr()).as_ref().ok_or(INVALID)?.id;
+        raw.has_b_frames = reorders as i32;
+        if !headers.is_empty() {
+            (raw.extradata, raw.extradata_size) = (padded_copy(headers)?, headers.len() as i32);
+        }
+        let mut options = options.disown();
+        let status = av_opt_set_dict(context.as_mut_ptr().cast(), &mut options);
+        drop(ff::Dictionary::own(options));
+        check(status)?;
+    }
+    Ok(Parameters::from(context.encoder()))
+}
+
+/// An open encoder's global headers.
+pub fn extradata(context: &Context) -> &[u8] {
+    // SAFETY: the context owns the bytes, and can't change while it is borrowed.
+    unsafe { bytes((*context.as_ptr()).extradata, (*context.as_ptr()).extradata_size) }
+}
+
+/// Gives a stream its codec. `tag` replaces the source container's; 0 lets the muxer choose.
+pub fn describe_stream(
+    stream: &mut StreamMut<'_>,
+    parameters: &Parameters,
+    tag: Option<u32>,
+    disposition: Disposition,
+) -> Result<(), ff::Error> {
+    // SAFETY: both sides are alive, and a stream always has parameters.
+    unsafe {
+        let stream = &mut *stream.as_mut_ptr();
+        check(avcodec_parameters_copy(stream.codecpar, parameters.as_ptr()))?;
+        let own = &mut *stream.codecpar;
+        own.codec_tag = tag.unwrap_or(own.codec_tag);
+        (stream.disposition, stream.sample_aspect_ratio) = (disposition.bits(), own.sample_aspect_ratio);
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! Containers, decoders and software encoders, through FFmpeg's libraries (5.1 and later).
+
+mod colour;
+mod damage;
+mod decoder;
+mod encoder;
+mod extras;
+mod ffi;
+mod muxer;
+mod nvdec;
+mod reader;
+mod sound;
+mod splice;
+mod tracks;
+mod tuning;
+
+use ffmpeg_next as ff;
+
+pub use encoder::{codec_of_encoder, open_encoder};
+pub use extras::Extras;
+pub use ffi::log::take_over_logging;
+pub use ffi::version;
+pub use muxer::Muxer;
+pub use nvdec::luma_from_nvdec;
+pub use reader::{Orientation, Reader};
+
+use crate::video::{PixelFormat, Rational};
+
+/// What `send` and `receive` calls return when they need the other to be called first.
+const AGAIN: ff::Error = ff::Error::Other { errno: ff::error::EAGAIN };
+/// The time base of a container's start and duration.
+const MICROS: Rational = Rational::new(1, 1_000_000);
+
+fn to_ffmpeg(value: Rational) -> ff::Rational {
+    ff::Rational::new(value.num as i32, value.den as i32)
+}
+
+/// `None` for the zeros with which FFmpeg says "unknown".
+fn from_ffmpeg(value: ff::Rational) -> Option<Rational> {
+    let term = |term: i32| u64::try_from(term).ok().filter(|&term| term > 0);
+    Some(Rational::reduced(term(value.numerator())?, term(value.denominator())?))
+}
+
+fn pixel_format(pixels: PixelFormat) -> Option<ff::format::Pixel> {
+    pixels.ffmpeg_name().parse().ok()
+}
+
+fn name_of(format: ff::format::Pixel) -> &'static str {
+    format.descriptor().map_or("unknown", |descriptor| descriptor.name())
+}
+
+/// FFmpeg's words for an error, with what it logged about it if that is known.
+fn explain(error: ff::Error) -> String {
+    ffi::log::take_complaint().map_or_else(|| error.to_string(), |complaint| format!("{error}: {complaint}"))
+}

@@ -1,0 +1,130 @@
+//! Re-encodes a sound track that the output's container can't take as it is.
+
+use ffmpeg_next::codec::{Context, Parameters};
+use ffmpeg_next::{self as ff, Packet, Rescale, frame};
+
+use super::AGAIN;
+use super::ffi::sound::{SampleQueue, copy_layout};
+
+const BITS_PER_CHANNEL: usize = 80_000;
+const USUAL_RATE: i32 = 48_000;
+/// Sound that strays further than this from its timestamps is brought back, in seconds. Matroska's are rounded to 1 ms.
+const MOST_DRIFT: f64 = 0.02;
+/// A longer gap is left as a gap, not filled with silence, in seconds.
+const LONGEST_SILENCE: f64 = 60.0;
+
+pub struct SoundConverter {
+    decoder: ff::decoder::Audio,
+    encoder: ff::encoder::Audio,
+    queue: SampleQueue,
+    source_time_base: ff::Rational,
+    /// When the queue's first sample sounds, in samples.
+    start: Option<i64>,
+}
+
+impl SoundConverter {
+    pub fn new(source: Parameters, source_time_base: ff::Rational, codec: ff::Codec) -> Result<Self, ff::Error> {
+        let mut decoder = Context::from_parameters(source)?.decoder();
+        decoder.set_packet_time_base(source_time_base);
+        let decoder = decoder.audio()?;
+        let encoder = open_encoder(codec, &decoder, false).or_else(|_| open_encoder(codec, &decoder, true))?;
+        Ok(Self { queue: SampleQueue::new(&encoder)?, decoder, encoder, source_time_base, start: None })
+    }
+
+    pub fn parameters(&self) -> Parameters {
+        Parameters::from(&self.encoder)
+    }
+
+    /// The time base of the packets that it makes.
+    pub fn time_base(&self) -> ff::Rational {
+        ff::Rational::new(1, self.encoder.rate() as i32)
+    }
+
+    /// Takes a packet, or `None` at the end, and passes on the packets that are ready.
+    pub fn convert(&mut self, packet: Option<&Packet>, ready: &mut dyn FnMut(Packet)) -> Result<(), ff::Error> {
+        match packet {
+            Some(packet) => self.decoder.send_packet(packet)?,
+            None => self.decoder.send_eof()?,
+        }
+        let mut sound = frame::Audio::empty();
+        loop {
+            match self.decoder.receive_frame(&mut sound) {
+                Err(AGAIN | ff::Error::Eof) => break,
+                received => received?,
+            }
+            if self.keep_in_step(sound.timestamp())? {
+                self.queue.add(&mut sound)?;
+            }
+            self.encode(self.frame_size(), ready)?;
+        }
+        if packet.is_none() {
+            self.queue.flush()?;
+            self.encode(1, ready)?;
+            self.encoder.send_eof()?;
+            self.collect(ready)?;
+        }
+        Ok(())
+    }
+
+    /// Fills a gap before a frame. Returns `false` if the frame lies over sound that is already there.
+    fn keep_in_step(&mut self, timestamp: Option<i64>) -> Result<bool, ff::Error> {
+        let due = timestamp.map(|time| time.rescale(self.source_time_base, self.time_base()));
+        let start = self.start.get_or_insert(due.unwrap_or(0));
+        let gap = due.map_or(0, |due| due.saturating_sub(start.saturating_add(self.queue.samples() as i64)));
+        match gap as f64 / f64::from(self.encoder.rate()) {
+            seconds if seconds > LONGEST_SILENCE => *start = start.saturating_add(gap),
+            seconds if seconds > MOST_DRIFT => self.queue.add_silence(gap as usize)?,
+            seconds if seconds < -5.0 * MOST_DRIFT => return Ok(false),
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn frame_size(&self) -> usize {
+        self.encoder.frame_size().max(1) as usize
+    }
+
+    /// Encodes for as long as the queue has at least `least` samples.
+    fn encode(&mut self, least: usize, ready: &mut dyn FnMut(Packet)) -> Result<(), ff::Error> {
+        while self.queue.samples() >= least {
+            let mut frame = self.queue.take(self.frame_size())?;
+            frame.set_pts(self.start);
+            self.start = self.start.map(|start| start.saturating_add(frame.samples() as i64));
+            self.encoder.send_frame(&frame)?;
+            self.collect(ready)?;
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self, ready: &mut dyn FnMut(Packet)) -> Result<(), ff::Error> {
+        loop {
+            let mut packet = Packet::empty();
+            match self.encoder.receive_packet(&mut packet) {
+                Err(AGAIN | ff::Error::Eof) => return Ok(()),
+                received => received.map(|()| ready(packet))?,
+            }
+        }
+    }
+}
+
+fn open_encoder(
+    codec: ff::Codec,
+    decoder: &ff::decoder::Audio,
+    usual_layout: bool,
+) -> Result<ff::encoder::Audio, ff::Error> {
+    let abilities = codec.audio()?;
+    let own_rate = decoder.rate() as i32;
+    let rate = if abilities.rates().is_none_or(|mut rates| rates.any(|rate| rate == own_rate)) {
+        own_rate
+    } else {
+        USUAL_RATE
+    };
+    let mut encoder = Context::new_with_codec(codec).encoder().audio()?;
+    let channels = copy_layout(&mut encoder, decoder, usual_layout)?;
+    encoder.set_rate(rate);
+    encoder.set_time_base((1, rate));
+    encoder.set_format(abilities.formats().and_then(Iterator::last).ok_or(ff::Error::EncoderNotFound)?);
+    encoder.set_bit_rate(channels * BITS_PER_CHANNEL.min(5 * rate as usize));
+    encoder.set_flags(ff::codec::Flags::GLOBAL_HEADER);
+    encoder.open()
+}

@@ -1,0 +1,224 @@
+//! Says our settings in each libavcodec encoder's own options.
+
+use std::fmt::Display;
+
+use ffmpeg_next::Dictionary;
+
+use crate::config::{Encoding, Preset, RateControl};
+use crate::error::{Error, Result};
+use crate::stage::EncodeRequest;
+use crate::video::{FieldOrder, Range, VideoFormat};
+
+/// The encoders whose habits are known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    X264,
+    X265,
+    Svt,
+    Aom,
+    Vp8,
+    Vp9,
+    Nvenc,
+    OpenH264,
+    /// Can't lose anything, so it has no rate to control.
+    Lossless,
+    Other,
+}
+
+impl Family {
+    pub fn of(name: &str, always_lossless: bool) -> Self {
+        match name {
+            "libx264" | "libx264rgb" => Self::X264,
+            "libx265" => Self::X265,
+            "libsvtav1" => Self::Svt,
+            "libaom-av1" => Self::Aom,
+            "libvpx" => Self::Vp8,
+            "libvpx-vp9" => Self::Vp9,
+            "libopenh264" => Self::OpenH264,
+            _ if name.ends_with("_nvenc") => Self::Nvenc,
+            _ if always_lossless => Self::Lossless,
+            _ => Self::Other,
+        }
+    }
+
+    /// Whether it is done with a host frame when the call that takes it returns.
+    pub fn copies_its_input(self) -> bool {
+        !matches!(self, Self::Lossless | Self::Other)
+    }
+}
+
+/// Options for a codec context.
+#[derive(Default)]
+pub struct Options(Dictionary<'static>);
+
+impl Options {
+    pub fn set(&mut self, key: &str, value: impl Display) -> &mut Self {
+        self.0.set(key, &value.to_string());
+        self
+    }
+
+    fn set_some(&mut self, key: &str, value: Option<impl Display>) -> &mut Self {
+        if let Some(value) = value { self.set(key, value) } else { self }
+    }
+
+    /// Adds to an option that is itself a list, such as `x265-params`.
+    fn add(&mut self, list: &str, key: &str, value: impl Display) -> &mut Self {
+        let earlier = self.0.get(list).map(|earlier| format!("{earlier}:")).unwrap_or_default();
+        self.set(list, format!("{earlier}{key}={value}"))
+    }
+
+    /// The size, shape and colour tags.
+    pub fn describing(format: &VideoFormat) -> Self {
+        let VideoFormat { pixels, size, colour, aspect, fields, .. } = *format;
+        let mut options = Self::default();
+        options.set("video_size", size).set("aspect", aspect);
+        options.set(
+            "field_order",
+            match fields {
+                FieldOrder::Progressive => "progressive",
+                FieldOrder::TopFirst => "tb",
+                FieldOrder::BottomFirst => "bt",
+            },
+        );
+        options.set("colorspace", if pixels.is_rgb() { 0 } else { colour.matrix as u8 });
+        options.set("color_primaries", colour.primaries as u8).set("color_trc", colour.transfer as u8);
+        options.set("color_range", if colour.range == Range::Full { "pc" } else { "tv" });
+        options.set("chroma_sample_location", colour.siting as u8 + 1);
+        options
+    }
+
+    pub fn into_dictionary(self) -> Dictionary<'static> {
+        self.0
+    }
+}
+
+/// How many frames FFmpeg's NVENC wrapper needs in flight, by NVIDIA's rule.
+pub fn nvenc_surfaces(settings: &Encoding) -> u32 {
+    // Presets use up to 3 B-frames.
+    let period = 1 + settings.b_frames.unwrap_or(if settings.low_latency { 0 } else { 3 });
+    (4 * period).max(settings.lookahead.unwrap_or(0) + period + 5).min(64)
+}
+
+pub fn options(name: &str, family: Family, request: &EncodeRequest) -> Result<Options> {
+    let settings = &request.settings;
+    let mut options = Options::describing(&request.format);
+    options.set("threads", "auto").set("g", settings.keyframe_distance(request.rate));
+    options.set_some("bf", settings.b_frames.or(settings.low_latency.then_some(0)));
+    set_effort(&mut options, family, settings);
+    if set_rate(&mut options, family, request).is_none() {
+        return Err(Error::unsupported(format!("{name} has no lossless mode"), "leave the encoder on `auto`"));
+    }
+    Ok(options)
+}
+
+fn set_effort(options: &mut Options, family: Family, settings: &Encoding) {
+    let Encoding { preset, low_latency, b_frames, lookahead, .. } = *settings;
+    let by_preset = |fast: &'static str, balanced, best| match preset {
+        Preset::Fast => fast,
+        Preset::Balanced => balanced,
+        Preset::Best => best,
+    };
+    let lookahead = lookahead.or(low_latency.then_some(0));
+    match family {
+        Family::X264 => {
+            options.set("preset", by_preset("superfast", "veryfast", "slow")).set("forced-idr", 1);
+            options.set_some("tune", low_latency.then_some("zerolatency")).set_some("rc-lookahead", lookahead);
+        }
+        Family::X265 => {
+            options.set("preset", by_preset("ultrafast", "veryfast", "slow")).set("forced-idr", 1);
+            options.set_some("tune", low_latency.then_some("zerolatency"));
+            options.add("x265-params", "log-level", "none").add("x265-params", "open-gop", 0);
+            // x265 insists on looking further ahead than its run of B-frames.
+            let b_frames = b_frames.or(lookahead.map(|frames| frames.saturating_sub(1).min(4)));
+            if let Some(b_frames) = b_frames.filter(|_| !low_latency) {
+                options.add("x265-params", "bframes", b_frames);
+                options.add("x265-params", "rc-lookahead", lookahead.unwrap_or(15).max(b_frames + 1));
+            }
+        }
+        Family::Svt => {
+            options.set("preset", by_preset("12", "9", "5"));
+            if low_latency || matches!(settings.rate_control, RateControl::ConstantBitrate(_)) {
+                options.add("svtav1-params", "pred-struct", 1);
+            } else if let Some(frames) = lookahead {
+                options.add("svtav1-params", "lookahead", frames.min(120));
+            }
+        }
+        Family::Aom | Family::Vp8 | Family::Vp9 => {
+            let speeds = if family == Family::Aom { by_preset("8", "6", "3") } else { by_preset("5", "4", "1") };
+            options
+                .set("cpu-used", speeds)
+                .set("row-mt", 1)
+                .set_some("lag-in-frames", lookahead.map(|frames| frames.min(25)));
+            // VP8's hidden frames are packets of their own, which belong to no picture.
+            options.set_some("auto-alt-ref", (family == Family::Vp8).then_some(0));
+        }
+        Family::Nvenc => {
+            options
+                .set("preset", by_preset("p1", "p4", "p7"))
+                .set("forced-idr", 1)
+                .set("surfaces", nvenc_surfaces(settings));
+            options.set_some("rc-lookahead", lookahead);
+            if low_latency {
+                options.set("tune", "ll").set("delay", 0).set("zerolatency", 1);
+            }
+        }
+        Family::OpenH264 | Family::Lossless | Family::Other => {
+            // Threads that each take a frame delay the packets.
+            options.set_some("thread_type", low_latency.then_some("slice"));
+        }
+    }
+}
+
+/// `None` if the encoder lacks the mode.
+fn set_rate(options: &mut Options, family: Family, request: &EncodeRequest) -> Option<()> {
+    use Family::*;
+    use RateControl::*;
+    // The scale of 0 to 63 that VP8, VP9 and AV1's encoders use: their usual 32 looks like x264's 21.
+    let wide = |quality: f32| (quality * 1.5).round().clamp(1.0, 63.0);
+    match (request.settings.rate_control, family) {
+        (_, Family::Lossless) => options.set("g", 1),
+        (Bitrate(bits), Svt) => options.set("b", bits),
+        (Bitrate(bits), _) => options.set("b", bits).set("maxrate", 2 * bits).set("bufsize", 2 * bits),
+        (ConstantBitrate(bits), Svt) => options.set("b", bits).add("svtav1-params", "rc", 2),
+        (ConstantBitrate(bits), _) => {
+            options.set("b", bits).set("minrate", bits).set("maxrate", bits).set("bufsize", bits);
+            options.set_some("rc", (family == Nvenc).then_some("cbr"))
+        }
+
+        (Quality(quality), X264 | X265) => options.set("crf", quality),
+        (Quality(quality), Svt) => options.set("crf", wide(quality)),
+        (Quality(quality), Aom | Vp9) => options.set("crf", wide(quality)).set("b", 0),
+        (Quality(quality), Vp8) => options.set("crf", wide(quality).max(4.0)).set("b", ample_bitrate(request, quality)),
+        (Quality(quality), Nvenc) => options.set("rc", "vbr").set("cq", quality).set("b", 0),
+        (Quality(quality), OpenH264) => options.set("b", ample_bitrate(request, quality)),
+        // H.264's step doubles every 6, and is MPEG's 0.85 at 12.
+        (Quality(quality), Other) => set_mpeg_quantiser(options, 0.85 * ((quality - 12.0) / 6.0).exp2()),
+
+        (Qp(qp), X264) => options.set("qp", qp),
+        (Qp(qp), X265) => options.add("x265-params", "qp", qp),
+        (Qp(qp), Svt) => options.set("qp", (qp / 4).max(1)),
+        (Qp(qp), Aom | Vp8 | Vp9) => options.set("crf", qp / 4).set("qmin", qp / 4).set("qmax", qp / 4),
+        (Qp(qp), Nvenc) => options.set("rc", "constqp").set("qp", qp),
+        (Qp(qp), OpenH264) => options.set("qmin", qp).set("qmax", qp),
+        (Qp(qp), Other) => set_mpeg_quantiser(options, qp.into()),
+
+        (RateControl::Lossless, X264) => options.set("qp", 0),
+        (RateControl::Lossless, X265) => options.add("x265-params", "lossless", 1),
+        (RateControl::Lossless, Aom) => options.set("crf", 0).set("b", 0).add("aom-params", "lossless", 1),
+        (RateControl::Lossless, Vp9) => options.set("lossless", 1),
+        (RateControl::Lossless, Nvenc) => options.set("tune", "lossless"),
+        (RateControl::Lossless, Svt | Vp8 | OpenH264 | Other) => return None,
+    };
+    Some(())
+}
+
+fn set_mpeg_quantiser(options: &mut Options, quantiser: f32) -> &mut Options {
+    let lambda = quantiser.clamp(1.0, 31.0) * ffmpeg_next::ffi::FF_QP2LAMBDA as f32;
+    options.set("flags", "+qscale").set("global_quality", lambda.round())
+}
+
+/// For encoders with no true constant quality: a fifth of a bit for each pixel at quality 20, and half for each 6 more.
+fn ample_bitrate(request: &EncodeRequest, quality: f32) -> u64 {
+    let pixels = f64::from(request.format.size.width) * f64::from(request.format.size.height) * request.rate.as_f64();
+    (pixels * 0.2 * f64::from((20.0 - quality) / 6.0).exp2()).clamp(1e5, 1e9) as u64
+}

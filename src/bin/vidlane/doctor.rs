@@ -1,0 +1,37 @@
+//! `vidlane doctor`.
+
+use anyhow::{Result, ensure};
+use vidlane::internal::jobs::doctor::{self, Finding, Verdict};
+
+use crate::terminal::{self, Terminal};
+
+/// Prints a report. It fails only if something is there and broken: a machine with no GPU is healthy.
+pub fn run(terminal: &Terminal) -> Result<()> {
+    let mut findings: Vec<Finding> = Vec::new();
+    let mut printed = Ok(());
+    doctor::examine(&terminal.stop, &mut |finding| {
+        let mark = match finding.verdict {
+            Verdict::Works => "ok",
+            Verdict::Missing => "no",
+            Verdict::Broken => "BROKEN",
+        };
+        // One cause often rules out several things, and needs saying once.
+        let earlier =
+            findings.iter().find(|earlier| finding.verdict != Verdict::Works && earlier.detail == finding.detail);
+        let detail = earlier.map_or_else(|| finding.detail.clone(), |earlier| format!("see {}", earlier.subject));
+        if printed.is_ok() {
+            printed = terminal::print(&format!("{:<12} {mark:<6} {detail}", finding.subject));
+        }
+        findings.push(finding);
+    })?;
+    printed?;
+
+    let broken: Vec<_> =
+        findings.iter().filter(|finding| finding.verdict == Verdict::Broken).map(|finding| &*finding.subject).collect();
+    ensure!(
+        broken.is_empty(),
+        "these are there but don't work: {} (please report it, with the lines above)",
+        broken.join(", ")
+    );
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! What the process shares with its user: messages, the progress bar, and Ctrl-C.
+//!
+//! Results go to standard output, and everything else to standard error.
+
+use std::io::{self, Write};
+use std::thread;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
+use tracing::Level;
+use vidlane::internal::av;
+use vidlane::internal::os::{self, Signal};
+
+pub struct Terminal {
+    pub verbose: bool,
+    pub quiet: bool,
+    /// Raised by Ctrl-C, and by a request to terminate.
+    pub stop: Signal,
+}
+
+impl Terminal {
+    /// Must come before any thread starts.
+    pub fn take_over(verbose: u8, quiet: bool) -> Result<Self> {
+        av::take_over_logging();
+        let level = if verbose > 1 { Level::DEBUG } else { Level::WARN };
+        tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_writer(io::stderr)
+            .with_target(false)
+            .without_time()
+            .init();
+
+        // Once SIGXFSZ is caught, a file that outgrows its limit is an error like any other. SIGHUP stays ignored
+        // under `nohup`.
+        let caught = [SIGINT, SIGTERM, SIGHUP, SIGXFSZ]
+            .into_iter()
+            .filter(|&signal| signal != SIGHUP || !os::ignores_signal(signal));
+        let mut signals = Signals::new(caught).context("can't listen for Ctrl-C")?;
+        let stop = Signal::default();
+        let raised = stop.clone();
+        thread::spawn(move || {
+            for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+                // A second Ctrl-C is for when stopping itself is stuck.
+                if signal == SIGINT && raised.is_raised() {
+                    signal_hook::low_level::exit(130);
+                }
+                raised.raise();
+            }
+        });
+        Ok(Self { verbose: verbose > 0, quiet, stop })
+    }
+
+    /// Says something that `--quiet` leaves out.
+    pub fn say(&self, message: &str) {
+        if !self.quiet {
+            let _ = writeln!(io::stderr(), "{}", printable(message));
+        }
+    }
+
+    /// A bar that counts frames, and that only a terminal shows.
+    pub fn progress(&self, expected: Option<u64>) -> ProgressBar {
+        if self.quiet {
+            return ProgressBar::hidden();
+        }
+        let (bar, template) = match expected {
+            Some(frames) => (ProgressBar::new(frames), "{wide_bar} {pos}/{len} frames, {fps} fps, {eta} left"),
+            None => (ProgressBar::no_length(), "{spinner} {pos} frames, {fps} fps, {elapsed}"),
+        };
+        let style = ProgressStyle::with_template(template).expect("the templates are well-formed");
+        bar.with_style(style.with_key("fps", |state: &indicatif::ProgressState, text: &mut dyn std::fmt::Write| {
+            let _ = write!(text, "{:.0}", state.per_sec());
+        }))
+    }
+}
+
+/// Prints a warning or an error.
+pub fn complain(kind: &str, message: &str) {
+    let _ = writeln!(io::stderr(), "{kind}: {}", printable(message));
+}
+
+/// Prints a result. A reader that has gone away is no error.
+pub fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{}", printable(text)) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("can't write to standard output"),
+        _ => Ok(()),
+    }
+}
+
+/// File names and tags may hold escape sequences, which must not reach a terminal as commands.
+fn printable(text: &str) -> String {
+    text.replace(|character: char| character.is_control() && character != '\n', "\u{fffd}")
+}

@@ -1,0 +1,87 @@
+//! Reads options' values as people write them, in any letter case.
+
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use vidlane::internal::video::{Rational, Size};
+
+/// A parser for one of a few words. The option needs `ignore_case` for any letter case.
+pub fn one_of<T: Copy + Send + Sync + 'static>(
+    choices: &'static [(&'static str, T)],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.iter().map(|(word, _)| word)).map(|given| {
+        choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(&given)).expect("clap has checked the word").1
+    })
+}
+
+/// `1920x1080`.
+pub fn size(text: &str) -> Result<Size, String> {
+    let sides =
+        text.split_once(['x', 'X', '×']).and_then(|(width, height)| Some((width.parse().ok()?, height.parse().ok()?)));
+    sides.map(|(width, height)| Size::new(width, height)).ok_or_else(|| "write it like 1920x1080".into())
+}
+
+/// `60`, `29.97` or `30000/1001`.
+pub fn rate(text: &str) -> Result<Rational, String> {
+    let fraction = |(num, den): (&str, &str)| Some(Rational::new(num.parse().ok()?, den.parse().ok()?));
+    let decimal = || {
+        let rate = text.parse::<f64>().ok().filter(|rate| (0.001..=1e6).contains(rate))?;
+        let whole = (rate * 1.001).round();
+        // Whoever writes 29.97 or 23.976 means a thousandth less than the whole number.
+        let is_ntsc = whole >= 24.0 && rate.fract() != 0.0 && (rate - whole / 1.001).abs() < 0.005;
+        Some(if is_ntsc {
+            Rational::reduced(whole as u64 * 1000, 1001)
+        } else {
+            Rational::reduced((rate * 1000.0).round() as u64, 1000)
+        })
+    };
+    let rate = text.split_once(['/', ':']).map_or_else(decimal, fraction);
+    rate.filter(|rate| rate.is_allowed()).ok_or_else(|| "write frames a second like 60, 29.97 or 30000/1001".into())
+}
+
+/// `6M`, `2.5M`, `800k` or plain bits a second.
+pub fn bitrate(text: &str) -> Result<u64, String> {
+    let lower = text.to_lowercase();
+    let number = ["bps", "b/s"].iter().find_map(|unit| lower.strip_suffix(unit)).unwrap_or(&lower);
+    let scaled = [('k', 1e3), ('m', 1e6), ('g', 1e9)]
+        .iter()
+        .find_map(|&(prefix, scale)| Some((number.strip_suffix(prefix)?, scale)));
+    let (digits, scale) = scaled.unwrap_or((number, 1.0));
+    let bits = digits.trim().parse::<f64>().ok().filter(|value| value.is_finite() && *value > 0.0);
+    bits.map(|value| (value * scale).round() as u64).ok_or_else(|| "write bits a second like 6M or 800k".into())
+}
+
+/// `2` or `0.5`.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.trim_end_matches('s').parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or_else(|| "write seconds like 2 or 0.5".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rates_are_read_as_meant() {
+        for (text, num, den) in [
+            ("60", 60, 1),
+            ("29.97", 30_000, 1001),
+            ("23.976", 24_000, 1001),
+            ("12.5", 25, 2),
+            ("1000", 1000, 1),
+            ("50/2", 50, 2),
+        ] {
+            assert_eq!(rate(text), Ok(Rational::new(num, den)), "{text}");
+        }
+        assert!(["0", "-5", "1/0", "nan", "fast", ""].iter().all(|text| rate(text).is_err()));
+    }
+
+    #[test]
+    fn bitrates_take_prefixes_in_either_case() {
+        assert_eq!(
+            ["6M", "2.5m", "800k", "64000", "3Mbps"].map(|text| bitrate(text).unwrap()),
+            [6_000_000, 2_500_000, 800_000, 64_000, 3_000_000]
+        );
+        assert!(["", "M", "-1M", "inf", "6MB"].iter().all(|text| bitrate(text).is_err()));
+    }
+}

@@ -1,0 +1,94 @@
+//! Opens the first encoder that works, and remembers why those before it didn't.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::config::EncoderChoice;
+use crate::cuda::Context;
+use crate::error::{Error, Result};
+use crate::nvenc;
+use crate::pipeline::Chosen;
+use crate::plan::Candidate;
+use crate::raw::RawEncoder;
+use crate::stage::{EncodeRequest, Encoder};
+
+/// What a pipeline's encoders may use.
+#[derive(Clone)]
+pub struct Hardware {
+    /// Or else why there is no GPU, unless the CPU was asked for.
+    pub context: Result<Arc<Context>, Option<Error>>,
+    pub nvenc_library: Option<PathBuf>,
+}
+
+impl Hardware {
+    pub fn choose(&self, candidates: &[Candidate], request: &EncodeRequest) -> Result<Chosen> {
+        let mut failures = Vec::new();
+        for candidate in candidates {
+            match self.open(candidate, request) {
+                Ok(encoder) => {
+                    let reason = match candidate {
+                        _ if !failures.is_empty() => join(&failures),
+                        Candidate::Raw => "the output is unencoded".to_owned(),
+                        _ if request.settings.encoder != EncoderChoice::Auto => "it was asked for".to_owned(),
+                        Candidate::Nvenc => "this GPU has it, and it is the fastest".to_owned(),
+                        Candidate::Library(_) => "no other makes this codec".to_owned(),
+                    };
+                    tracing::info!("encoding with {}, because {reason}", candidate.name());
+                    return Ok(Chosen { encoder, reason });
+                }
+                Err(error) if candidates.len() == 1 => return Err(error),
+                Err(error) => failures.push(error),
+            }
+        }
+        Err(Error::encoder("auto", format!("none works: {}", join(&failures))))
+    }
+
+    fn open(&self, candidate: &Candidate, request: &EncodeRequest) -> Result<Box<dyn Encoder>> {
+        let library = self.nvenc_library.as_deref();
+        match (candidate, &self.context) {
+            (Candidate::Raw, _) => Ok(Box::new(RawEncoder::new(request))),
+            (Candidate::Nvenc, Ok(context)) => nvenc::open(library, Some(context), request),
+            (Candidate::Nvenc, Err(_)) if library.is_some() => nvenc::open(library, None, request),
+            (Candidate::Nvenc, Err(Some(why))) => Err(why.clone()),
+            (Candidate::Nvenc, Err(None)) => {
+                Err(Error::unsupported("NVENC takes frames only from the GPU backend", "leave the backend on `auto`"))
+            }
+            (Candidate::Library(name), context) => {
+                library::open(name, context.as_ref().ok(), request).map_err(|error| {
+                    // Where libavcodec's NVENC wrappers only fail, ours can tell why.
+                    let direct = name.ends_with("_nvenc") && !matches!(context, Err(None));
+                    let cause = direct.then(|| self.open(&Candidate::Nvenc, request).err()).flatten();
+                    cause.filter(|cause| matches!(cause, Error::Unavailable(_))).unwrap_or(error)
+                })
+            }
+        }
+    }
+}
+
+fn join(failures: &[Error]) -> String {
+    let mut causes: Vec<_> = failures.iter().map(Error::to_string).collect();
+    causes.dedup();
+    causes.join(", and ")
+}
+
+#[cfg(feature = "ffmpeg")]
+pub mod library {
+    pub use crate::av::{codec_of_encoder, open_encoder as open};
+}
+
+#[cfg(not(feature = "ffmpeg"))]
+pub mod library {
+    use super::*;
+
+    pub fn missing() -> Error {
+        Error::unsupported("this build has no software encoders or containers", "turn on the `ffmpeg` feature")
+    }
+
+    pub fn codec_of_encoder(_name: &str) -> Result<&'static str> {
+        Err(missing())
+    }
+
+    pub fn open(_name: &str, _context: Option<&Arc<Context>>, _request: &EncodeRequest) -> Result<Box<dyn Encoder>> {
+        Err(missing())
+    }
+}

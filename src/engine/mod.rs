@@ -1,0 +1,125 @@
+//! Holds the context, and puts pipelines together. Only this module names concrete backends, encoders and writers.
+
+mod config;
+mod encoders;
+mod outputs;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use config::{BackendChoice, Contexts, EngineConfig};
+pub use outputs::Wiring;
+
+use self::encoders::Hardware;
+use crate::config::{Input, Output};
+use crate::cpu::CpuBackend;
+use crate::cuda::{Context, Driver, Gpu, GpuBackend};
+use crate::error::{Error, Result};
+use crate::os::Signal;
+use crate::pipeline::{Feed, Pipeline, Prepared};
+use crate::stage::Backend;
+
+/// Makes pipelines. A process needs only one: it holds the GPU's context, the loaded kernels and idle buffers.
+///
+/// It is cheap to clone, and pipelines may outlive it. It prints as its backend, with the reason if that is the CPU.
+#[derive(Clone)]
+pub struct Engine {
+    config: EngineConfig,
+    device: Device,
+}
+
+#[derive(Clone)]
+enum Device {
+    /// With the reason why there is no GPU, unless the CPU was asked for.
+    Cpu(Arc<CpuBackend>, Option<Error>),
+    Shared(Arc<GpuBackend>),
+    PerPipeline(Gpu),
+}
+
+impl Engine {
+    /// Finds the GPU and opens its context, which takes a few hundred milliseconds.
+    pub fn new(config: EngineConfig) -> Result<Self> {
+        let device = match config.backend {
+            BackendChoice::Cpu => Device::Cpu(Arc::default(), None),
+            BackendChoice::Gpu => open_gpu(&config)?,
+            BackendChoice::Auto => open_gpu(&config).unwrap_or_else(|why| Device::Cpu(Arc::default(), Some(why))),
+        };
+        let engine = Self { config, device };
+        tracing::debug!("converting on the {engine}");
+        Ok(engine)
+    }
+
+    /// Whether frames are converted on the GPU.
+    pub fn uses_gpu(&self) -> bool {
+        !matches!(self.device, Device::Cpu(..))
+    }
+
+    /// Starts a pipeline from one input to one or more outputs, which share each frame's upload.
+    ///
+    /// When this returns, the encoders are open, the files are created and every picture is allocated.
+    pub fn pipeline(&self, input: Input, outputs: impl IntoIterator<Item = Output>) -> Result<(Feed, Pipeline)> {
+        self.wired_pipeline(input, outputs.into_iter().map(Wiring::from))
+    }
+
+    /// [`pipeline`](Self::pipeline), for outputs with parts of their own.
+    #[doc(hidden)]
+    pub fn wired_pipeline(&self, input: Input, outputs: impl IntoIterator<Item = Wiring>) -> Result<(Feed, Pipeline)> {
+        let prepared = self.prepare(input, outputs.into_iter().collect())?;
+        prepared.warnings().for_each(|warning| tracing::warn!("{warning}"));
+        let (feed, pipeline, _) = prepared.start(Signal::default())?;
+        Ok((feed, pipeline))
+    }
+
+    /// The shared context, if there is one.
+    #[doc(hidden)]
+    pub fn context(&self) -> Option<&Arc<Context>> {
+        match &self.device {
+            Device::Shared(backend) => Some(backend.context()),
+            _ => None,
+        }
+    }
+
+    /// Checks everything and opens the encoders.
+    pub(crate) fn prepare(&self, input: Input, outputs: Vec<Wiring>) -> Result<Prepared> {
+        input.check()?;
+        let plans = outputs::plan(&input, &outputs)?;
+        let on_gpu = |gpu: Arc<GpuBackend>| (Ok(gpu.context().clone()), gpu as Arc<dyn Backend>);
+        let (context, backend) = match &self.device {
+            Device::Cpu(cpu, why) => (Err(why.clone()), cpu.clone() as Arc<dyn Backend>),
+            Device::Shared(gpu) => on_gpu(gpu.clone()),
+            Device::PerPipeline(gpu) => on_gpu(gpu_backend(Context::private(gpu.clone())?, &self.config)),
+        };
+        let hardware = Hardware { context, nvenc_library: self.config.nvenc_library.clone() };
+        let parts = outputs.into_iter().zip(plans).map(|(wiring, plan)| wiring.into_parts(plan, &hardware));
+        Prepared::new(input, parts.collect(), backend, self.to_string())
+    }
+}
+
+fn open_gpu(config: &EngineConfig) -> Result<Device> {
+    let gpu = Driver::load()?.first_gpu()?;
+    Ok(match config.contexts {
+        Contexts::Shared => Device::Shared(gpu_backend(Context::primary(gpu)?, config)),
+        Contexts::PerPipeline => Device::PerPipeline(gpu),
+    })
+}
+
+fn gpu_backend(context: Arc<Context>, config: &EngineConfig) -> Arc<GpuBackend> {
+    Arc::new(GpuBackend::new(context, config.cache_bytes, config.hazard))
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.device {
+            Device::Cpu(_, None) => write!(f, "CPU"),
+            Device::Cpu(_, Some(why)) => write!(f, "CPU, because {why}"),
+            Device::Shared(backend) => write!(f, "GPU ({})", backend.context().gpu()),
+            Device::PerPipeline(gpu) => write!(f, "GPU ({gpu}, a context for each pipeline)"),
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Engine({self})")
+    }
+}

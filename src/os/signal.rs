@@ -1,0 +1,56 @@
+//! A flag that is raised once, and that threads can both test and sleep on.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
+
+use crate::error::{Error, Result};
+
+/// A flag that is raised once. Its clones share it.
+#[derive(Clone)]
+pub struct Signal(Arc<Shared>);
+
+struct Shared {
+    raised: AtomicBool,
+    lowered: Mutex<Option<Sender<Infallible>>>,
+    channel: Receiver<Infallible>,
+}
+
+impl Default for Signal {
+    fn default() -> Self {
+        let (sender, channel) = crossbeam_channel::bounded(1);
+        Self(Arc::new(Shared { raised: AtomicBool::new(false), lowered: Mutex::new(Some(sender)), channel }))
+    }
+}
+
+impl Signal {
+    pub fn raise(&self) {
+        self.0.raised.store(true, Ordering::Release);
+        self.0.lowered.lock().take();
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.0.raised.load(Ordering::Acquire)
+    }
+
+    /// Fails with [`Error::Aborted`] once the flag is raised.
+    pub fn check(&self) -> Result<()> {
+        if self.is_raised() { Err(Error::Aborted) } else { Ok(()) }
+    }
+
+    /// A channel that disconnects when the flag is raised, for `select!`.
+    pub fn channel(&self) -> &Receiver<Infallible> {
+        &self.0.channel
+    }
+
+    /// The queue's next item; `None` once it is disconnected or the flag is raised.
+    pub fn receive<T>(&self, queue: &Receiver<T>) -> Option<T> {
+        crossbeam_channel::select_biased! {
+            recv(self.channel()) -> _ => None,
+            recv(queue) -> item => item.ok(),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! A slot on loan to the caller.
+
+use std::fmt;
+
+use super::feed::Label;
+use super::{Feed, Refused};
+use crate::stage::PictureMut;
+
+/// A slot for the caller to fill with one frame: pinned memory, on the GPU backend.
+///
+/// Dropping it returns the slot unused. Its memory stays valid even after the pipeline has finished.
+#[must_use = "a frame is encoded only once its lease is submitted"]
+pub struct Lease {
+    feed: Feed,
+    slot: PictureMut,
+    id: Option<u64>,
+    patient: bool,
+}
+
+impl Lease {
+    pub(super) fn new(feed: Feed, slot: PictureMut, patient: bool) -> Self {
+        Self { feed, slot, id: None, patient }
+    }
+
+    /// The buffer, laid out as for [`Frame::packed`](crate::Frame::packed). It still holds some earlier frame.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.slot.bytes_mut()
+    }
+
+    /// The first plane's stride: the input's [`lease_stride`](crate::Input::lease_stride), or else a row's length.
+    pub fn stride(&self) -> isize {
+        self.slot.layout.planes()[0].stride
+    }
+
+    /// Sets the number that comes back with this frame's [`Packet`](crate::Packet).
+    pub fn id(self, id: u64) -> Self {
+        Self { id: Some(id), ..self }
+    }
+
+    /// Sends the frame, with its time in the input's time base, and with no copy.
+    pub fn submit(self, ticks: i64) -> Result<(), Refused> {
+        let Self { feed, slot, id, patient } = self;
+        feed.counted(|| feed.send(slot, Label { ticks, id, patient }, |_| {}))
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease").field("format", &self.slot.format).finish_non_exhaustive()
+    }
+}

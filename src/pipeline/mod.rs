@@ -1,0 +1,39 @@
+//! The threads and queues of one pipeline. No other module owns any.
+//!
+//! ```text
+//! caller           pipeline thread             encoder thread, per output       sink thread, per sink
+//! Feed ─ slot ─► [queue] ─► convert ─ surface ─► [queue] ─► encode ─ packet ─► [queue] ─► file or callback
+//!   ▲                         │          ▲                    │                   ▲
+//!   └──── free once read ─────┘          └── free once done ──┘        sound and subtitles
+//! ```
+//!
+//! **Back-pressure.** The first two queues are bounded by their pools, and the last by its bytes. When a stage stalls,
+//! the ones before it fill up in turn, until the feed has no slot: `push` then waits, and `try_push` refuses. The one
+//! exception keeps outputs apart: a frame from `try_push` skips an output that has no surface if another has one.
+//!
+//! **Ending.** Closing the feed disconnects the first queue. Each thread drains its queue, flushes, and disconnects
+//! the next.
+//!
+//! **Failing.** A thread that fails says so to the shared [`Control`], and then keeps emptying its queue, so that
+//! nothing before it is left waiting. Every picture carries a ticket, which counts as failed wherever it is dropped.
+//! When the last output has failed, the feed closes.
+//!
+//! **Aborting** raises one signal, which every wait and every file write watches.
+
+mod control;
+mod convert;
+mod encode;
+mod feed;
+mod handle;
+mod lease;
+mod prepare;
+mod route;
+mod sink;
+
+use control::Control;
+pub use encode::{Chosen, OpenEncoder};
+pub use feed::{Feed, Refused};
+pub use handle::Pipeline;
+pub use lease::Lease;
+pub use prepare::{OpenSink, OutputParts, Prepared};
+pub use sink::TrackFeed;

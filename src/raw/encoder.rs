@@ -1,0 +1,32 @@
+//! The encoder that doesn't: a packet is a picture's planes without their padding.
+
+use crate::config::Codec;
+use crate::error::Result;
+use crate::plan::Candidate;
+use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place};
+use crate::video::Layout;
+
+pub struct RawEncoder(EncoderInfo);
+
+impl RawEncoder {
+    pub fn new(request: &EncodeRequest) -> Self {
+        Self(EncoderInfo::simple(Candidate::Raw.name(), Codec::Raw.name(), request.format.pixels, Place::Host))
+    }
+}
+
+impl Encoder for RawEncoder {
+    fn info(&self) -> &EncoderInfo {
+        &self.0
+    }
+
+    fn encode(&mut self, picture: Picture, index: i64, _keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
+        let mut data = Vec::with_capacity(Layout::aligned(picture.format.pixels, picture.format.size, 1).bytes());
+        picture.read()?.iter().flat_map(|plane| plane.iter()).for_each(|row| data.extend_from_slice(row));
+        coded.push(Coded { data: data.into(), index, decode_index: index, keyframe: true });
+        Ok(())
+    }
+
+    fn flush(&mut self, _coded: &mut Vec<Coded>) -> Result<()> {
+        Ok(())
+    }
+}

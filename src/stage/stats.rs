@@ -1,0 +1,64 @@
+//! What became of every frame.
+
+use crate::error::Error;
+
+/// A pipeline's counts at one moment.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Frames that were accepted or refused. A lease counts when it is submitted or refused.
+    pub offered: u64,
+    /// Frames that the feed took.
+    pub accepted: u64,
+    /// Frames that the feed refused, by cause.
+    pub refused: Refusals,
+    /// Frames whose time repeated or stepped back, and was replaced.
+    pub rebased: u64,
+    /// In the order in which the outputs were given.
+    pub outputs: Vec<OutputStats>,
+}
+
+/// Refused frames, by [cause](crate::Refused).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refusals {
+    /// The queue was full.
+    pub full: u64,
+    /// The frame didn't fit the input's format and size.
+    pub bad_frame: u64,
+    /// The pipeline had ended.
+    pub closed: u64,
+}
+
+impl Refusals {
+    /// All refusals, whatever their cause.
+    pub fn total(&self) -> u64 {
+        self.full + self.bad_frame + self.closed
+    }
+}
+
+/// One output's counts. At every moment, `offered = encoded + dropped + failed + in_flight`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OutputStats {
+    /// The pipeline's offered frames, and one more for each later field that became a frame of its own.
+    pub offered: u64,
+    /// Frames whose packets the file or callback has taken.
+    pub encoded: u64,
+    /// Frames that the feed refused, and those in `skipped`.
+    pub dropped: u64,
+    /// Accepted frames that an error or an abort kept from the output.
+    pub failed: u64,
+    /// Accepted frames that are still on their way.
+    pub in_flight: u64,
+    /// Accepted frames that this output had no room for, while another output had.
+    pub skipped: u64,
+    /// Pauses that were longer than the container can store, and were cut to that.
+    pub shortened_pauses: u64,
+    /// The size of the encoded frames.
+    pub bytes: u64,
+    /// For each [tee](crate::Output::tee), the packets that it missed.
+    pub missed_by_tees: Vec<u64>,
+    /// Why the output stopped, if it failed.
+    pub error: Option<Error>,
+}
