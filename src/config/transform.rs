@@ -10,6 +10,8 @@ use crate::video::{MAX_SIDE, Matrix, Range, Size};
 #[must_use]
 pub struct Transform {
     pub(crate) deinterlace: Deinterlace,
+    /// What shows the source the right way up: whether it is first mirrored, and the turn.
+    pub(crate) upright: (bool, Rotation),
     pub(crate) crop: Option<Rect>,
     pub(crate) rotation: Rotation,
     /// Left to right, and top to bottom.
@@ -194,8 +196,22 @@ impl Transform {
         Self { no_dither: !dither, ..self }
     }
 
+    /// How the source must be mirrored and then turned to be shown. All else applies to the picture as it is shown.
+    #[doc(hidden)]
+    pub fn upright(self, quarter_turns_clockwise: u8, mirrored_first: bool) -> Self {
+        let turns = [Rotation::None, Rotation::By90, Rotation::By180, Rotation::By270];
+        Self { upright: (mirrored_first, turns[usize::from(quarter_turns_clockwise % 4)]), ..self }
+    }
+
+    /// The size at which a source is shown.
+    pub(crate) fn upright_size(&self, source: Size) -> Size {
+        let on_its_side = matches!(self.upright.1, Rotation::By90 | Rotation::By270);
+        if on_its_side { Size::new(source.height, source.width) } else { source }
+    }
+
     /// Checks the settings for a source of this size.
     pub(crate) fn check(&self, source: Size) -> Result<()> {
+        let source = self.upright_size(source);
         let refuse = |field, problem| Err(Error::config(field, problem));
         if let Some(Rect { x, y, size }) = self.crop {
             if size.width == 0 || size.height == 0 {

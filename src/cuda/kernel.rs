@@ -43,19 +43,26 @@ unsafe impl Sync for Kernel {}
 impl Kernel {
     /// Finds a kernel, first loading its module if this context hasn't yet.
     pub fn load(context: &Arc<Context>, ptx: Ptx, name: &str) -> Result<Self> {
-        let c_text = |text| CString::new(text).expect("PTX and kernel names hold no NUL");
-        let module = match context.modules.lock().entry(ptx.name) {
+        Self::load_made(context, ptx.name, name, || ptx.text.to_owned())
+    }
+
+    /// Like [`load`](Self::load), for a module whose PTX is made on demand. Equal keys must stand for equal text.
+    pub fn load_made(context: &Arc<Context>, key: &str, name: &str, make_ptx: impl FnOnce() -> String) -> Result<Self> {
+        let c_text = |text: String| CString::new(text).expect("PTX and kernel names hold no NUL");
+        // The lock is held while the driver compiles, so that pipelines which open together compile only once.
+        let module = match context.modules.lock().entry(key.to_owned()) {
             Entry::Occupied(loaded) => loaded.get().0,
             Entry::Vacant(place) => {
-                let text = c_text(ptx.text);
+                let text = c_text(make_ptx());
                 // SAFETY: the image is NUL-terminated PTX, which the driver copies.
                 let raw =
                     context.run("load its kernels", || unsafe { result::module::load_data(text.as_ptr().cast()) })?;
                 place.insert(Module(raw)).0
             }
         };
+        let name = c_text(name.to_owned());
         // SAFETY: the module stays loaded for as long as the context lives.
-        let raw = context.run("find a kernel", || unsafe { result::module::get_function(module, c_text(name)) })?;
+        let raw = context.run("find a kernel", || unsafe { result::module::get_function(module, name) })?;
         Ok(Self { raw, context: context.clone() })
     }
 

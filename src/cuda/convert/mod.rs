@@ -1,33 +1,77 @@
 //! Runs a planned conversion in CUDA kernels.
+//!
+//! No kernel knows any format. Each is loaded with the description of its job written into its PTX (see
+//! [`specialise`]), and so becomes the code that someone would have written for that job alone. A [`Program`] works out
+//! those descriptions and the launches without touching the driver, so tests can run it on the host too.
+
+mod abi;
+mod deinterlace;
+mod program;
+mod recolour;
+mod resample;
+mod rig;
+mod spans;
+mod specialise;
 
 use std::sync::Arc;
 
-use super::{Context, Stream};
-use crate::error::{Error, Result};
+use bytemuck::Pod;
+pub use program::{Launcher, Program};
+pub use rig::Rig;
+pub use specialise::Module;
+
+use super::{Context, DeviceBuffer, Grid, Kernel, Stream};
+use crate::error::Result;
 use crate::plan::picture::Conversion;
 use crate::video::{DevicePlanes, Window};
 
 /// A conversion, with its kernels loaded.
-pub struct Converter {}
+pub struct Converter {
+    program: Program,
+    kernels: Vec<Kernel>,
+    tables: Option<DeviceBuffer>,
+    scratch: Option<DeviceBuffer>,
+}
 
 impl Converter {
     /// Loads the kernels that the conversion needs.
-    pub fn new(_context: &Arc<Context>, conversion: &Conversion) -> Result<Self> {
-        Err(Error::unsupported(format!("the GPU can't convert {conversion}"), "use the CPU backend"))
+    pub fn new(context: &Arc<Context>, conversion: &Conversion) -> Result<Self> {
+        let program = Program::new(conversion);
+        let load = |module: &Module| Kernel::load_made(context, &module.key(), module.name(), || module.ptx());
+        let kernels = program.modules.iter().map(load).collect::<Result<_>>()?;
+        let tables = (!program.tables.is_empty()).then(|| DeviceBuffer::from_values(context, &program.tables));
+        let scratch = (program.scratch_bytes > 0).then(|| DeviceBuffer::new(context, program.scratch_bytes));
+        Ok(Self { kernels, tables: tables.transpose()?, scratch: scratch.transpose()?, program })
     }
 
     /// Queues the kernels that write one picture.
     ///
     /// # Safety
     ///
-    /// The planes must have the conversion's formats. They and `self` must live until the stream has run the kernels,
-    /// and every call must use the same stream.
+    /// The planes must have the conversion's formats, and the target's rows must be aligned to 16 bytes. They and
+    /// `self` must live until the stream has run the kernels, and every call must use the same stream.
     pub unsafe fn enqueue(
         &mut self,
-        _stream: &Stream,
-        _source: Window<DevicePlanes>,
-        _target: DevicePlanes,
+        stream: &Stream,
+        source: Window<DevicePlanes>,
+        target: DevicePlanes,
     ) -> Result<()> {
-        Ok(())
+        let [tables, scratch] =
+            [&self.tables, &self.scratch].map(|buffer| buffer.as_ref().map_or(0, DeviceBuffer::address));
+        self.program.run(&mut OnStream { kernels: &self.kernels, stream }, tables, scratch, source, target)
+    }
+}
+
+/// Only [`Converter::enqueue`] makes one, under its caller's promises.
+struct OnStream<'a> {
+    kernels: &'a [Kernel],
+    stream: &'a Stream,
+}
+
+impl Launcher for OnStream<'_> {
+    fn launch(&mut self, module: usize, grid: Grid, arguments: &impl Pod) -> Result<()> {
+        // SAFETY: a program hands each kernel the struct that it declares, and a grid that keeps it within the planes,
+        // tables and scratch memory. The caller of `enqueue` keeps those alive.
+        unsafe { self.kernels[module].launch(self.stream, grid, arguments) }
     }
 }

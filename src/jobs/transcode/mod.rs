@@ -92,9 +92,8 @@ impl Transcode {
         let Opened { mut source, input, orientation, extras, decoder, expected_frames, plan, left_out } = opened;
         (report.decoder, report.expected_frames) = (Some(decoder), expected_frames);
 
-        if orientation != Orientation::default() {
-            return Err(Error::input(&path, "it is stored rotated or mirrored, which is not supported"));
-        }
+        let transform = output.transform.clone().upright(orientation.quarter_turns, orientation.mirrored);
+        let output = output.transform(transform);
         let prepared = engine.prepare(input, vec![Wiring::from(output).transcode(extras)])?;
         let (encoder, reason) = prepared.encoder(0);
         (report.encoder, report.reason) = (Some(encoder.to_owned()), Some(reason.to_owned()));

@@ -129,8 +129,15 @@ impl Planner<'_> {
             return Ok(vec![recolour(source, &colour, false), Pass::resample(&colour, target, geometry, dither)?]);
         }
 
+        if target.pixels == PixelFormat::Yuv411p {
+            // No short filter gets there from whole pixels in one step.
+            let halved = planar(target, target.size, [1, 0], 16);
+            let passes = Planner { target: &halved, dither: false, ..*self }.progressive(source)?;
+            return Ok([passes, vec![recolour(&halved, target, dither)]].concat());
+        }
+
         // Most jobs shrink, so colour comes last, where there are fewer pixels.
-        let subsampling = target.pixels.describe().subsampling().map(|halvings| halvings.min(1));
+        let subsampling = target.pixels.describe().subsampling();
         let only_moves = !geometry.scales && source.pixels.is_rgb() && source.pixels != PixelFormat::Rgb565;
         let mut moved = planar(source, target.size, subsampling, if only_moves { source.pixels.depth() } else { 16 });
         moved.colour = Colour { siting: target.colour.siting, ..source.colour };

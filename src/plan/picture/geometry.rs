@@ -23,18 +23,16 @@ pub struct Geometry {
 impl Geometry {
     /// The cropped and turned source at its own size.
     pub fn natural(source: &VideoFormat, transform: &Transform) -> Self {
-        let whole = Rect { x: 0, y: 0, size: source.size };
-        let crop = transform.crop.and_then(|crop| overlap(crop, source.size)).unwrap_or(whole);
-        let (transpose, [x, y]) = match transform.rotation {
-            Rotation::None => (false, [false, false]),
-            Rotation::By90 => (true, [false, true]),
-            Rotation::By180 => (false, [true, true]),
-            Rotation::By270 => (true, [true, false]),
-        };
-        let [flip_x, flip_y] = swapped_if(transpose, transform.flips);
+        let (mirrored, turn) = transform.upright;
+        let upright = Orientation::flipped([mirrored, false]).then(Orientation::turned(turn));
+        let crop = transform.crop.and_then(|crop| overlap(crop, transform.upright_size(source.size)));
+        let crop = crop.map_or(Rect { x: 0, y: 0, size: source.size }, |crop| upright.undo(crop, source.size));
+
+        let Orientation { transpose, reverse } =
+            upright.then(Orientation::turned(transform.rotation)).then(Orientation::flipped(transform.flips));
         let [width, height] = swapped_if(transpose, [crop.size.width, crop.size.height]);
         let placed = Rect { x: 0, y: 0, size: Size::new(width, height) };
-        Self { crop, transpose, reverse: [x != flip_x, y != flip_y], placed, scales: false, filter: transform.filter }
+        Self { crop, transpose, reverse, placed, scales: false, filter: transform.filter }
     }
 
     /// The same, made to fit a target without changing its shape.
@@ -90,6 +88,42 @@ impl Geometry {
             (self.placed.x + self.placed.y > 0).then(|| "add black bars".to_owned()),
         ];
         steps.into_iter().flatten().collect()
+    }
+}
+
+/// One of the eight ways to turn and flip a picture: its axes are reversed, and then swapped.
+#[derive(Clone, Copy)]
+struct Orientation {
+    transpose: bool,
+    reverse: [bool; 2],
+}
+
+impl Orientation {
+    fn flipped(reverse: [bool; 2]) -> Self {
+        Self { transpose: false, reverse }
+    }
+
+    fn turned(rotation: Rotation) -> Self {
+        match rotation {
+            Rotation::None => Self::flipped([false, false]),
+            Rotation::By90 => Self { transpose: true, reverse: [false, true] },
+            Rotation::By180 => Self::flipped([true, true]),
+            Rotation::By270 => Self { transpose: true, reverse: [true, false] },
+        }
+    }
+
+    fn then(self, next: Self) -> Self {
+        let [x, y] = swapped_if(self.transpose, next.reverse);
+        Self { transpose: self.transpose != next.transpose, reverse: [self.reverse[0] != x, self.reverse[1] != y] }
+    }
+
+    /// The part of a source that becomes this part of the result.
+    fn undo(self, rect: Rect, source: Size) -> Rect {
+        let [x, y] = swapped_if(self.transpose, [rect.x, rect.y]);
+        let [width, height] = swapped_if(self.transpose, [rect.size.width, rect.size.height]);
+        let x = if self.reverse[0] { source.width - x - width } else { x };
+        let y = if self.reverse[1] { source.height - y - height } else { y };
+        Rect { x, y, size: Size::new(width, height) }
     }
 }
 

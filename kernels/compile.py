@@ -1,0 +1,39 @@
+"""Compiles CUDA sources to PTX with NVRTC, for scripts/kernels: compile.py FOLDER SOURCE..."""
+
+import ctypes
+import sys
+from pathlib import Path
+
+OPTIONS = [
+    "--gpu-architecture=compute_61",
+    "--std=c++17",
+    # Tone mapping must round each product, as the CPU does.
+    "--fmad=false",
+]
+
+nvrtc = ctypes.CDLL("libnvrtc.so.12")
+
+
+def text_of(program: ctypes.c_void_p, what: str) -> str:
+    size = ctypes.c_size_t()
+    getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+    text = ctypes.create_string_buffer(size.value)
+    getattr(nvrtc, f"nvrtcGet{what}")(program, text)
+    return text.value.decode()
+
+
+def compile_to_ptx(source: Path) -> str:
+    program = ctypes.c_void_p()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), bytes(source), 0, None, None)
+    options = [option.encode() for option in [*OPTIONS, f"--include-path={source.parent}"]]
+    failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+    log = text_of(program, "ProgramLog").strip()
+    if failed or log:
+        sys.exit(log or f"{source}: NVRTC failed with status {failed}")
+    lines = (" ".join(line.split()) for line in text_of(program, "PTX").splitlines())
+    return "".join(f"{line}\n" for line in lines if line and line not in ("// begin inline asm", "// end inline asm"))
+
+
+if __name__ == "__main__":
+    for path in map(Path, sys.argv[2:]):
+        Path(sys.argv[1], path.name).with_suffix(".ptx").write_text(compile_to_ptx(path))
