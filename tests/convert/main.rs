@@ -1,6 +1,9 @@
 //! Picture conversion: every format and operation, on both backends, against independent references.
 
+mod backends;
 mod colour;
+mod gpu;
+mod host;
 mod picture;
 mod reference;
 mod writer;

@@ -3,7 +3,9 @@
 use fastrand::Rng;
 use vidlane::internal::cpu::Converter;
 use vidlane::internal::plan::picture::Conversion;
-use vidlane::internal::video::{Plane, PlaneMut, Planes, PlanesMut, Rows, Size, VideoFormat, Window};
+use vidlane::internal::video::{
+    DevicePlane, DevicePlanes, Layout, Plane, PlaneMut, Planes, PlanesMut, Rows, Size, VideoFormat, Window,
+};
 
 use crate::writer;
 
@@ -62,7 +64,7 @@ impl Picture {
     /// Nothing but guard bytes.
     pub fn blank(format: &VideoFormat, placement: Placement, rng: &mut Rng) -> Self {
         let mut end = 0usize;
-        let tight = vidlane::internal::video::Layout::aligned(format.pixels, format.size, 1);
+        let tight = Layout::aligned(format.pixels, format.size, 1);
         let planes = tight.planes().iter().map(|&Rows { shape, .. }| {
             let (skip, stride) = match placement {
                 Placement::Aligned => (0, shape.row_bytes.next_multiple_of(256) as isize),
@@ -104,6 +106,15 @@ impl Picture {
             PlaneMut::new(own, rows)
         });
         planes.collect()
+    }
+
+    /// The planes, were the bytes at this address.
+    pub fn at(&self, address: u64) -> DevicePlanes {
+        let top_row = |start: usize, rows: Rows| address + (start + rows.offset(0)) as u64;
+        self.planes
+            .iter()
+            .map(|&(start, rows)| DevicePlane { top_row: top_row(start, rows), stride: rows.stride })
+            .collect()
     }
 
     /// The samples of a target, after checking that nothing else was written.
