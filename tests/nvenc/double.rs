@@ -6,7 +6,8 @@ use std::ffi::{CString, c_char};
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 use libloading::Library;
 use serde_json::Value;
@@ -79,6 +80,14 @@ impl Double {
             .map(|line| serde_json::from_str::<Value>(line).unwrap())
             .filter(|line| line["event"] == kind)
             .collect()
+    }
+
+    pub fn wait_for(&self, kind: &str) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while self.events(kind).is_empty() {
+            assert!(Instant::now() < deadline, "the double never logged a {kind}");
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 
     pub fn breaches(&self) -> Vec<String> {

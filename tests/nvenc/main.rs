@@ -5,10 +5,14 @@
 #![cfg(target_os = "linux")]
 
 mod client;
+#[cfg(feature = "cli")]
+mod device;
 mod device_rules;
 mod double;
 mod encoding;
 mod faults;
+#[cfg(feature = "ffmpeg")]
+mod recording;
 mod rig;
 mod settings;
 mod strictness;

@@ -202,6 +202,38 @@ fn surfaces_are_registered_once_and_mapped_for_each_frame() {
 }
 
 #[test]
+fn an_input_buffer_is_not_written_and_encoded_at_once() {
+    fn lock(client: &mut Client) -> NVENCSTATUS {
+        let (version, input) = (NV_ENC_LOCK_INPUT_BUFFER_VER, client.mapped[0]);
+        let mut params = NV_ENC_LOCK_INPUT_BUFFER { version, inputBuffer: input, ..Default::default() };
+        call!(client, nvEncLockInputBuffer, &raw mut params)
+    }
+    let create = |c: &mut Client| {
+        let mut params = NV_ENC_CREATE_INPUT_BUFFER {
+            version: NV_ENC_CREATE_INPUT_BUFFER_VER,
+            width: WIDTH,
+            height: HEIGHT,
+            bufferFmt: NV_ENC_BUFFER_FORMAT::NV_ENC_BUFFER_FORMAT_NV12,
+            ..Default::default()
+        };
+        c.start(0, 0, 4);
+        call!(c, nvEncCreateInputBuffer, &raw mut params);
+        c.mapped[0] = params.inputBuffer;
+    };
+    assert_missteps(
+        create,
+        &[
+            ("input is still locked", |c| (lock(c), c.encode(0, |_| {})).1),
+            ("reused before its output was locked", |c| (c.encode(0, |_| {}), lock(c)).1),
+            ("destroyed before its output", |c| {
+                (c.encode(0, |_| {}), call!(c, nvEncDestroyInputBuffer, c.mapped[0])).1
+            }),
+            ("leaked 1 inputs", Client::close),
+        ],
+    );
+}
+
+#[test]
 fn outputs_are_locked_in_order_and_only_when_ready() {
     assert_missteps(
         |c| assert_eq!(c.start(1, 0, 8).submit(2), [NV_ENC_SUCCESS, NV_ENC_ERR_NEED_MORE_INPUT]),

@@ -10,11 +10,6 @@ use vidlane::internal::video::{Layout, Size};
 /// Big enough for every codec, and no whole number of macroblocks.
 pub const SIZE: Size = Size::new(196, 130);
 
-/// Whether it is one of NVENC's layouts with 10 bits in the high end of 16.
-fn has_wide_samples(pixels: PixelFormat) -> bool {
-    Layout::aligned(pixels, SIZE, 1).planes()[0].shape.row_bytes > SIZE.width as usize
-}
-
 /// Frames of noise with no padding, each unlike every other.
 pub fn noise(pixels: PixelFormat, size: Size, count: usize) -> Vec<Vec<u8>> {
     let mut random = fastrand::Rng::with_seed(count as u64);
@@ -23,7 +18,7 @@ pub fn noise(pixels: PixelFormat, size: Size, count: usize) -> Vec<Vec<u8>> {
         random.fill(&mut bytes);
         // A run of zeros looks like a start code unless it is escaped.
         bytes[..8].fill(0);
-        if has_wide_samples(pixels) {
+        if matches!(pixels, PixelFormat::P010 | PixelFormat::Yuv444p10Msb) {
             bytes.iter_mut().step_by(2).for_each(|low| *low &= 0xC0);
         }
         bytes
@@ -42,7 +37,7 @@ fn output(program: &str, input: &Path, options: &str) -> Vec<u8> {
 /// Every frame of a file, in this layout.
 pub fn decode(file: &Path, pixels: PixelFormat, size: Size) -> Vec<Vec<u8>> {
     // FFmpeg would fill the low bits when it widens samples, so that is done here.
-    let widen = has_wide_samples(pixels) && pixels != PixelFormat::P010;
+    let widen = pixels == PixelFormat::Yuv444p10Msb;
     let format = if widen { "yuv444p10le" } else { pixels.name() };
     let mut bytes = output("ffmpeg", file, &format!("-vsync passthrough -pix_fmt {format} -f rawvideo -"));
     if widen {
@@ -71,4 +66,11 @@ pub fn probe(file: &Path, entries: &str) -> Value {
 pub fn picture_types(file: &Path) -> String {
     let report = probe(file, "frame=pict_type");
     report["frames"].as_array().unwrap().iter().map(|frame| frame["pict_type"].as_str().unwrap()).collect()
+}
+
+/// When each frame is shown.
+pub fn milliseconds(file: &Path) -> Vec<i64> {
+    let report = probe(file, "frame=best_effort_timestamp_time");
+    let seconds = |frame: &Value| frame["best_effort_timestamp_time"].as_str().unwrap().parse::<f64>().unwrap();
+    report["frames"].as_array().unwrap().iter().map(|frame| (seconds(frame) * 1000.0).round() as i64).collect()
 }
