@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char};
-use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -25,8 +24,7 @@ pub fn artefact(built: &str) -> PathBuf {
 
 pub struct Double {
     folder: TempDir,
-    /// Never unloaded: other threads may still hold its thread-local destructors.
-    pub library: ManuallyDrop<Library>,
+    pub library: Library,
 }
 
 impl Double {
@@ -36,7 +34,7 @@ impl Double {
         let path = folder.path().join("libnvidia-encode.so.1");
         fs::copy(artefact("examples/libnvenc_double.so"), &path).unwrap();
         // SAFETY: the double has no initialisers.
-        let library = ManuallyDrop::new(unsafe { Library::new(&path) }.unwrap());
+        let library = unsafe { Library::new(&path) }.unwrap();
         let double = Self { folder, library };
         double.restart(settings);
         double

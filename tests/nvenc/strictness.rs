@@ -300,3 +300,12 @@ fn one_thread_drives_a_session() {
     let elsewhere: Misstep = ("a second thread", |c| thread::scope(|scope| scope.spawn(|| c.lock(0)).join().unwrap()));
     assert_missteps(|c| _ = c.start(0, 0, 4).submit(1), &[elsewhere]);
 }
+
+#[test]
+fn it_stays_loaded_for_threads_that_outlive_its_client() {
+    let double = Double::new("");
+    Client::new(&double).start(0, 0, 4).submit(1);
+    let path = double.path().canonicalize().unwrap();
+    double.library.close().unwrap();
+    assert!(fs::read_to_string("/proc/self/maps").unwrap().contains(path.to_str().unwrap()));
+}

@@ -43,6 +43,7 @@ struct State {
 
 impl Driver {
     fn from_environment() -> Self {
+        crate::stay_loaded();
         let settings = Settings::parse(&env::var("NVENC_DOUBLE").unwrap_or_default());
         Self {
             state: Mutex::new(State { settings, announced: false, calls: HashMap::new(), sessions: HashMap::new() }),

@@ -28,7 +28,8 @@ mod status;
 mod surface;
 mod version;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI as sys;
 
@@ -73,4 +74,19 @@ pub unsafe extern "C" fn nvenc_double_configure(settings: *const c_char, log: *c
     // SAFETY: the caller passes C strings.
     let (settings, log) = unsafe { (CStr::from_ptr(settings), CStr::from_ptr(log)) };
     DRIVER.configure(&settings.to_string_lossy(), log.to_string_lossy().into_owned().into());
+}
+
+/// Takes a reference to this library that is never given back. FFmpeg unloads it with each encoder, which would lose the
+/// counts, and leave a thread that ends later to call destructors that are gone.
+fn stay_loaded() {
+    const RTLD_LAZY: c_int = 1;
+    unsafe extern "C" {
+        /// The first of the four pointers that it writes is to the library's path.
+        fn dladdr(address: *const c_void, info: &mut [*const c_char; 4]) -> c_int;
+        fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    }
+    let mut info = [ptr::null(); 4];
+    // SAFETY: the address is within this library, so the path is a C string that the loader keeps.
+    let kept = unsafe { dladdr(stay_loaded as *const c_void, &mut info) != 0 && !dlopen(info[0], RTLD_LAZY).is_null() };
+    assert!(kept, "the NVENC double cannot find itself");
 }
