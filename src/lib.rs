@@ -66,7 +66,7 @@ pub mod internal {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
 
-    expose!(config, cpu, cuda, engine, nvenc, os, pipeline, plan, stage, video);
+    expose!(config, cpu, cuda, engine, nvenc, os, pipeline, plan, raw, stage, video);
     #[cfg(feature = "ffmpeg")]
     expose!(av, jobs);
 }

@@ -45,7 +45,7 @@ pub fn open_encoder(name: &str, context: Option<&Arc<Context>>, request: &Encode
     encoder.set_time_base(to_ffmpeg(request.rate.inverse()));
     encoder.set_frame_rate(Some(to_ffmpeg(request.rate)));
     if request.global_headers {
-        encoder.set_flags(ff::codec::Flags::GLOBAL_HEADER);
+        options.add_flag("global_header");
     }
 
     let mut info = EncoderInfo::simple(name, codec.id().name(), request.format.pixels, Place::Host);

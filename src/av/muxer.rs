@@ -28,6 +28,8 @@ pub struct Muxer {
     clocks: Vec<StreamClock>,
     /// The least by which a stream's decoding times must rise.
     least_step: i64,
+    /// libaom gives its sequence header only with its first packet.
+    awaits_headers: bool,
 }
 
 struct StreamClock {
@@ -81,7 +83,8 @@ impl Muxer {
         let (clocks, output) = open().map_err(|error| failure(&path, error))?;
         // Matroska counts in milliseconds, so it lets fast cameras' frames share one.
         let least_step = i64::from(!matches!(container, Container::Matroska | Container::WebM));
-        Ok(Self { output, path, clocks, least_step })
+        let awaits_headers = video.encoder.codec == Codec::Av1.name() && video.encoder.headers.is_empty();
+        Ok(Self { output, path, clocks, least_step, awaits_headers })
     }
 
     fn put(&mut self, stream: usize, mut packet: ff::Packet) -> Result<()> {
@@ -109,6 +112,9 @@ impl FileWriter for Muxer {
         if video.keyframe {
             packet.set_flags(ff::packet::Flags::KEY);
         }
+        if std::mem::take(&mut self.awaits_headers) {
+            ffi::output::attach_headers(&mut packet, video.data()).map_err(|error| failure(&self.path, error))?;
+        }
         self.put(0, packet)
     }
 
@@ -118,7 +124,10 @@ impl FileWriter for Muxer {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.output.write_trailer().map_err(|error| failure(&self.path, error))
+        self.output
+            .write_trailer()
+            .and_then(|()| ffi::output::flush(&mut self.output))
+            .map_err(|error| failure(&self.path, error))
     }
 }
 

@@ -22,6 +22,8 @@ use crate::video::{Frame, MAX_SIDE, Size};
 /// Demuxers that would draw any text file as a video of a terminal.
 const TEXT_ART: [&str; 5] = ["tty", "bin", "xbin", "adf", "idf"];
 
+const RAW_HINT: &str = "for raw frames, give --input-format and --input-size";
+
 /// How to set a picture upright: mirror it left to right if need be, then turn it clockwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Orientation {
@@ -53,12 +55,14 @@ impl Reader {
         let is_regular = file.length().is_some() && !crate::os::is_standard_stream(path);
         let pipe = (!is_regular).then(|| StreamIo::from_read(file)).transpose();
         let input = pipe.and_then(|pipe| ffi::input::open(path, pipe)).map_err(|error| {
-            let fix = "for raw frames, give --input-format and --input-size";
-            refuse(format!("it is not a video file, or it is unfinished or damaged ({}; {fix})", explain(error)))
+            refuse(format!("it is not a video file, or it is unfinished or damaged ({}; {RAW_HINT})", explain(error)))
         })?;
 
         let stream = main_video(&input).ok_or_else(|| refuse("it has no video".into()))?;
         let (width, height) = ffi::input::picture_size(&stream);
+        if width == 0 && stream.parameters().id() == ff::codec::Id::RAWVIDEO {
+            return Err(refuse(format!("nothing in it tells its size and format ({RAW_HINT})")));
+        }
         if width.max(height) > MAX_SIDE {
             return Err(refuse(format!(
                 "its picture is {}, and a side may be {MAX_SIDE} at most",

@@ -61,6 +61,12 @@ impl Options {
         if let Some(value) = value { self.set(key, value) } else { self }
     }
 
+    /// Sets a flag, and keeps those that the encoder has by default.
+    pub fn add_flag(&mut self, flag: &str) -> &mut Self {
+        let earlier = self.0.get("flags").unwrap_or_default().to_owned();
+        self.set("flags", format!("{earlier}+{flag}"))
+    }
+
     /// Adds to an option that is itself a list, such as `x265-params`.
     fn add(&mut self, list: &str, key: &str, value: impl Display) -> &mut Self {
         let earlier = self.0.get(list).map(|earlier| format!("{earlier}:")).unwrap_or_default();
@@ -92,19 +98,33 @@ impl Options {
     }
 }
 
+/// The longest run that NVENC may make: its presets use up to 3.
+fn nvenc_b_frames(settings: &Encoding) -> u32 {
+    settings.b_frames.unwrap_or(if settings.low_latency { 0 } else { 3 })
+}
+
 /// How many frames FFmpeg's NVENC wrapper needs in flight, by NVIDIA's rule.
 pub fn nvenc_surfaces(settings: &Encoding) -> u32 {
-    // Presets use up to 3 B-frames.
-    let period = 1 + settings.b_frames.unwrap_or(if settings.low_latency { 0 } else { 3 });
-    (4 * period).max(settings.lookahead.unwrap_or(0) + period + 5).min(64)
+    let period = 1 + nvenc_b_frames(settings);
+    // The slowest preset may turn lookahead on by itself, and FFmpeg can't turn it off.
+    let presets_own = if settings.preset == Preset::Best && !settings.low_latency { 31 } else { 0 };
+    let lookahead = settings.lookahead.filter(|&frames| frames > 0).unwrap_or(presets_own);
+    (4 * period).max(lookahead + period + 5).min(64)
 }
 
 pub fn options(name: &str, family: Family, request: &EncodeRequest) -> Result<Options> {
     let settings = &request.settings;
     let mut options = Options::describing(&request.format);
-    options.set("threads", "auto").set("g", settings.keyframe_distance(request.rate));
+    // Just enough to keep x264's banner and statistics off a host's standard error.
+    options.set("log_level_offset", 1);
+    let distance = settings.keyframe_distance(request.rate);
+    options.set("threads", "auto").set("g", distance);
     options.set_some("bf", settings.b_frames.or(settings.low_latency.then_some(0)));
     set_effort(&mut options, family, settings);
+    // NVENC wants a GOP to be longer than its run of B-frames and the P-frame after them.
+    if family == Family::Nvenc && distance < nvenc_b_frames(settings) + 2 {
+        options.set("g", if distance == 1 { 0 } else { distance }).set("bf", distance.saturating_sub(2));
+    }
     if set_rate(&mut options, family, request).is_none() {
         return Err(Error::unsupported(format!("{name} has no lossless mode"), "leave the encoder on `auto`"));
     }
@@ -214,7 +234,7 @@ fn set_rate(options: &mut Options, family: Family, request: &EncodeRequest) -> O
 
 fn set_mpeg_quantiser(options: &mut Options, quantiser: f32) -> &mut Options {
     let lambda = quantiser.clamp(1.0, 31.0) * ffmpeg_next::ffi::FF_QP2LAMBDA as f32;
-    options.set("flags", "+qscale").set("global_quality", lambda.round())
+    options.add_flag("qscale").set("global_quality", lambda.round())
 }
 
 /// For encoders with no true constant quality: a fifth of a bit for each pixel at quality 20, and half for each 6 more.

@@ -35,7 +35,8 @@ pub struct EncodeStage {
     pub output: usize,
     pub control: Arc<Control>,
     pub jobs: Receiver<Job>,
-    pub timeline: Timeline<Ticket>,
+    /// Each picture's ticket, and whether it was to be a keyframe.
+    pub timeline: Timeline<(Ticket, bool)>,
     pub sinks: Sinks,
     /// Keeps the surfaces allocated until the encoder has unregistered them.
     pub _surfaces: Pool,
@@ -114,7 +115,10 @@ impl EncodeStage {
                 break;
             }
             let stamp = picture.stamp;
-            let entered = self.timeline.enter(moment, stamp.id, ticket).map_err(|lost| Error::encoder(&name, lost))?;
+            let entered = self
+                .timeline
+                .enter(moment, stamp.id, (ticket, stamp.keyframe))
+                .map_err(|lost| Error::encoder(&name, lost))?;
             if entered.shortened {
                 tracing::warn!("the pause before frame {} is longer than the file can store, and was cut", stamp.id);
                 tally.count_shortened_pause();
@@ -138,7 +142,11 @@ impl EncodeStage {
 
     fn deliver(&mut self, coded: &mut Vec<Coded>, name: &str) -> Result<()> {
         for coded in coded.drain(..) {
-            let (packet, ticket) = self.timeline.leave(coded).map_err(|stray| Error::encoder(name, stray))?;
+            let (packet, (ticket, keyframe_wanted)) =
+                self.timeline.leave(coded).map_err(|stray| Error::encoder(name, stray))?;
+            if keyframe_wanted && !packet.keyframe {
+                tracing::warn!("{name} ignored the request to make frame {} a keyframe", packet.id);
+            }
             self.sinks.send(packet, ticket);
         }
         Ok(())

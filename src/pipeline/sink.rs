@@ -11,7 +11,7 @@ use super::Control;
 use crate::config::Callback;
 use crate::error::Result;
 use crate::os::{self, contain_panic};
-use crate::stage::{Sink, Tally, Ticket, TrackPacket};
+use crate::stage::{Sink, Tally, Ticket, TrackPacket, Viewing};
 use crate::video::Packet;
 
 /// What a queued packet costs beyond its data, so that tiny ones are bounded too.
@@ -95,7 +95,7 @@ pub struct Sinks {
 }
 
 struct Tee {
-    packets: Sender<(Packet, Share)>,
+    packets: Sender<(Packet, Share, Viewing)>,
     budget: Arc<Budget>,
     /// It has missed a packet, so the following ones are of no use to it.
     awaits_keyframe: bool,
@@ -123,15 +123,16 @@ impl Sinks {
         headers: Bytes,
         control: &Arc<Control>,
     ) -> Result<JoinHandle<()>> {
-        let (packets, queue) = unbounded::<(Packet, Share)>();
+        let (packets, queue) = unbounded::<(Packet, Share, Viewing)>();
         let control = control.clone();
         let thread = os::spawn("vidlane-tee", move || {
             let outcome = contain_panic("a tee", || {
-                while let Some((mut packet, _share)) = control.aborted.receive(&queue) {
+                while let Some((mut packet, _share, viewing)) = control.aborted.receive(&queue) {
                     if packet.keyframe && !headers.is_empty() {
                         packet.data = [&headers[..], &packet.data].concat().into();
                     }
                     receive(&packet);
+                    viewing.seen();
                 }
                 Ok(())
             });
@@ -150,10 +151,8 @@ impl Sinks {
         let bytes = packet.data.len();
         for (number, tee) in self.tees.iter_mut().enumerate() {
             let share = (packet.keyframe || !tee.awaits_keyframe).then(|| tee.budget.take(bytes, false)).flatten();
-            tee.awaits_keyframe = share.is_none_or(|share| tee.packets.send((packet.clone(), share)).is_err());
-            if tee.awaits_keyframe {
-                self.tally.count_missed_by_tee(number);
-            }
+            let viewing = self.tally.offer_to_tee(number);
+            tee.awaits_keyframe = share.is_none_or(|share| tee.packets.send((packet.clone(), share, viewing)).is_err());
         }
         self.main.send(Item::Video(packet, ticket), bytes);
     }

@@ -63,8 +63,8 @@ impl Tally {
         self.0.lock().stats.shortened_pauses += 1;
     }
 
-    pub fn count_missed_by_tee(&self, tee: usize) {
-        self.0.lock().stats.missed_by_tees[tee] += 1;
+    pub fn offer_to_tee(self: &Arc<Self>, tee: usize) -> Viewing {
+        Viewing { tally: self.clone(), tee, seen: false }
     }
 
     pub fn counts(&self) -> Counts {
@@ -114,6 +114,27 @@ impl Drop for Ticket {
             Fate::Encoded { bytes } => (stats.encoded, stats.bytes) = (stats.encoded + 1, stats.bytes + bytes as u64),
             Fate::Skipped => stats.skipped += 1,
             Fate::Failed => stats.failed += 1,
+        }
+    }
+}
+
+/// Stands for one packet on its way to a tee. Unless it is seen, it counts as missed.
+pub struct Viewing {
+    tally: Arc<Tally>,
+    tee: usize,
+    seen: bool,
+}
+
+impl Viewing {
+    pub fn seen(mut self) {
+        self.seen = true;
+    }
+}
+
+impl Drop for Viewing {
+    fn drop(&mut self) {
+        if !self.seen {
+            self.tally.0.lock().stats.missed_by_tees[self.tee] += 1;
         }
     }
 }

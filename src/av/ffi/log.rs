@@ -32,7 +32,7 @@ pub fn take_complaint() -> Option<String> {
 }
 
 unsafe extern "C" fn log(source: *mut c_void, level: c_int, format: *const c_char, arguments: Arguments) {
-    if level > AV_LOG_WARNING {
+    if level >= AV_LOG_INFO {
         return;
     }
     let mut line: [c_char; 512] = [0; 512];
@@ -44,7 +44,7 @@ unsafe extern "C" fn log(source: *mut c_void, level: c_int, format: *const c_cha
     // The text may quote the input file, which must not reach a terminal as commands.
     let line = line.trim().replace(char::is_control, " ");
     tracing::debug!("FFmpeg: {line}");
-    if level <= AV_LOG_ERROR {
+    if level < AV_LOG_WARNING {
         let _ = COMPLAINT.try_with(|complaint| complaint.replace_with(|first| first.take().or(Some(line))));
     }
 }

@@ -7,6 +7,7 @@ use ffmpeg_next::codec::{Context, Parameters};
 use ffmpeg_next::ffi::*;
 use ffmpeg_next::format::context::Output;
 use ffmpeg_next::format::stream::Disposition;
+use ffmpeg_next::packet::Mut;
 use ffmpeg_next::{self as ff, StreamMut};
 
 use super::{INVALID, OUT_OF_MEMORY, bytes, check, file_url, padded_copy};
@@ -70,6 +71,27 @@ pub fn describe_stream(
         let own = &mut *stream.codecpar;
         own.codec_tag = tag.unwrap_or(own.codec_tag);
         (stream.disposition, stream.sample_aspect_ratio) = (disposition.bits(), own.sample_aspect_ratio);
+    }
+    Ok(())
+}
+
+/// Writes what is still buffered. The trailer's own call leaves that to a later close, which reports no error.
+pub fn flush(output: &mut Output) -> Result<(), ff::Error> {
+    // SAFETY: the context is alive, and its `pb` is null or alive.
+    let Some(file) = (unsafe { (*output.as_mut_ptr()).pb.as_mut() }) else { return Ok(()) };
+    // SAFETY: as above.
+    unsafe { avio_flush(file) };
+    check(file.error).map(drop)
+}
+
+/// Tells the muxer to take the stream's global headers from these bytes.
+pub fn attach_headers(packet: &mut ff::Packet, headers: &[u8]) -> Result<(), ff::Error> {
+    // SAFETY: the packet is alive, and the new side data is checked and as long as what is copied into it.
+    unsafe {
+        let kind = AVPacketSideDataType::AV_PKT_DATA_NEW_EXTRADATA;
+        let data = av_packet_new_side_data(packet.as_mut_ptr(), kind, headers.len());
+        data.as_mut().ok_or(OUT_OF_MEMORY)?;
+        data.copy_from_nonoverlapping(headers.as_ptr(), headers.len());
     }
     Ok(())
 }

@@ -123,7 +123,9 @@ impl Transcode {
         };
         running.0.abort();
         report.count(&running.0);
-        report.warnings.extend(source.damage().iter().map(|fault| format!("the input is damaged: {fault}")));
+        if !strict {
+            report.warnings.extend(source.damage().iter().map(|fault| format!("the input is damaged: {fault}")));
+        }
         outcome
     }
 }
