@@ -1,0 +1,132 @@
+//! What only a GPU can show: event waits, contexts, and frames that are already on the device.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use cudarc::driver::{CudaContext, result};
+use vidlane::internal::cuda::{DeviceBuffer, Event, Handover, Hazard, Stream};
+use vidlane::internal::stage::Borrowed;
+use vidlane::internal::video::{Layout, Size};
+use vidlane::{BackendChoice, Contexts, EngineConfig, PixelFormat};
+
+use crate::rig::*;
+
+fn gpu() -> EngineConfig {
+    EngineConfig::default().backend(BackendChoice::Gpu)
+}
+
+fn borrowed(address: u64, ready: Option<usize>, owner: Arc<dyn std::any::Any + Send + Sync>) -> Borrowed {
+    let layout = Layout::aligned(PixelFormat::Uyvy, Size::new(WIDTH as u32, HEIGHT as u32), 1);
+    Borrowed { planes: layout.on_device(address), ready, owner }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn each_handover_waits_for_its_event_and_would_see_poison_if_it_did_not() {
+    let spoilt = |at, skip_wait| {
+        let tape = Tape::default();
+        let config = gpu().hazard(Hazard { at, delay: Duration::from_millis(10), skip_wait });
+        let (feed, pipeline) = engine(config).pipeline(input().queue_depth(2), [tape.output()]).unwrap();
+        (0..30).for_each(|number| push(&feed, number).unwrap());
+        assert_counts(&pipeline.finish().unwrap(), 30, &[(30, 0, 0)]);
+        tape.packets().iter().filter(|packet| number_in(packet.data()) != Some(packet.id())).count()
+    };
+    for at in [Handover::Upload, Handover::Surface] {
+        assert_eq!(spoilt(at, false), 0, "{at:?}");
+        assert!(spoilt(at, true) > 0, "without the wait at {at:?}, the test must fail");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_frame_on_the_device_is_read_after_its_event_and_then_released() {
+    unsafe extern "C" fn dawdle(_: *mut std::ffi::c_void) {
+        thread::sleep(Duration::from_millis(3));
+    }
+
+    let (engine, tape) = (engine(gpu()), Tape::default());
+    let context = engine.context().unwrap();
+    let stream = Stream::new(context).unwrap();
+    let (feed, pipeline) = engine.pipeline(input(), [tape.output()]).unwrap();
+    let buffer = |number| DeviceBuffer::from_values(context, &drawn(number)).unwrap();
+    let frames: Vec<_> =
+        (0..20).map(|number| Arc::new((buffer(number), buffer(999), Event::new(context).unwrap()))).collect();
+    for (number, frame) in (0..).zip(&frames) {
+        // Host frames in between share the slots and the order.
+        if number % 5 == 4 {
+            push(&feed, number).unwrap();
+            continue;
+        }
+        let (source, late, written) = &**frame;
+        // SAFETY: the function touches nothing, and both buffers are this long and outlive the stream's work.
+        let write_late = || unsafe {
+            result::stream::launch_host_function(stream.raw(), dawdle, std::ptr::null_mut())?;
+            result::memcpy_dtod_async(late.address(), source.address(), source.bytes(), stream.raw())
+        };
+        context.run("write a frame late", write_late).unwrap();
+        stream.record(written).unwrap();
+        feed.push_borrowed(borrowed(late.address(), Some(written.raw() as usize), frame.clone()), number as i64, true)
+            .unwrap();
+    }
+
+    assert_counts(&pipeline.finish().unwrap(), 20, &[(20, 0, 0)]);
+    assert!(tape.numbers().into_iter().eq(0..20));
+    assert!(frames.iter().all(|frame| Arc::strong_count(frame) == 1));
+}
+
+#[test]
+fn the_cpu_backend_fails_a_frame_on_the_device_and_releases_it() {
+    let (tape, owner) = (Tape::default(), Arc::new(()));
+    let (feed, pipeline) =
+        engine(EngineConfig::default().backend(BackendChoice::Cpu)).pipeline(input(), [tape.output()]).unwrap();
+    feed.push_borrowed(borrowed(0x1000, None, owner.clone()), 0, true).unwrap();
+
+    assert!(pipeline.finish().unwrap_err().to_string().contains("use the GPU backend"));
+    assert_counts(&pipeline.stats(), 1, &[(0, 0, 1)]);
+    assert_eq!(Arc::strong_count(&owner), 1);
+}
+
+/// Uses everything on this thread, and checks after each step that its context is the one that it came with.
+fn assert_context_is_left_alone() {
+    let before = result::ctx::get_current().unwrap();
+    let unchanged = |step| assert_eq!(result::ctx::get_current().unwrap(), before, "after {step}");
+    for contexts in [Contexts::Shared, Contexts::PerPipeline] {
+        let (engine, tape) = (engine(gpu().contexts(contexts)), Tape::default());
+        unchanged("the engine");
+        let (feed, pipeline) = engine.pipeline(input(), [tape.output()]).unwrap();
+        unchanged("the pipeline");
+        try_push(&feed, 0).unwrap();
+        push(&feed.with_input(input()).unwrap(), 1).unwrap();
+        let lease = feed.try_lease().unwrap();
+        unchanged("pushing");
+        pipeline.finish().unwrap();
+        drop((engine, pipeline, feed));
+        // With that, the last of the memory and the context itself go on this thread.
+        drop(lease);
+        unchanged("dropping");
+        assert_eq!(tape.numbers(), [0, 1]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_thread_with_no_context_can_push_and_is_left_with_none() {
+    result::init().unwrap();
+    assert_eq!(result::ctx::get_current().unwrap(), None);
+    assert_context_is_left_alone();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_hosts_own_context_stays_current_and_usable() {
+    for host in [CudaContext::new_non_primary(0, 0).unwrap(), CudaContext::new(0).unwrap()] {
+        let stream = host.new_stream().unwrap();
+        let own_data = stream.clone_htod(&[1u8, 2, 3]).unwrap();
+        assert_eq!(result::ctx::get_current().unwrap(), Some(host.cu_ctx()));
+        assert_context_is_left_alone();
+        assert_eq!(stream.clone_dtoh(&own_data).unwrap(), [1, 2, 3]);
+    }
+}

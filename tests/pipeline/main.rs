@@ -1,0 +1,28 @@
+//! The pipeline's promises, through the library. Most tests run on both backends.
+
+/// Makes a `cpu` test and a `gpu` test of each function, which takes an engine's settings.
+macro_rules! on_both_backends {
+    ($($test:ident),* $(,)?) => { $(mod $test {
+        use vidlane::{BackendChoice, EngineConfig};
+
+        #[test]
+        fn cpu() {
+            crate::rig::fail_if_hung(|| super::$test(EngineConfig::default().backend(BackendChoice::Cpu)));
+        }
+
+        #[test]
+        #[ignore = "needs a GPU"]
+        fn gpu() {
+            crate::rig::fail_if_hung(|| super::$test(EngineConfig::default().backend(BackendChoice::Gpu)));
+        }
+    })* };
+}
+
+mod device;
+mod ending;
+mod failures;
+mod feed;
+#[cfg(feature = "ffmpeg")]
+mod files;
+mod rig;
+mod stalls;

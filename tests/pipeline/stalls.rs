@@ -1,0 +1,129 @@
+//! A stalled encoder or sink never holds up the camera or another output.
+//!
+//! Nothing here is timed: a stall ends only after the pushes have returned, so a push that waited would hang the test.
+
+use std::sync::mpsc;
+
+use vidlane::internal::engine::Wiring;
+use vidlane::internal::os::Signal;
+use vidlane::{EngineConfig, Refused};
+
+use crate::rig::*;
+
+on_both_backends![
+    a_stall_fills_a_bounded_queue_and_loses_no_accepted_frame,
+    a_second_output_loses_nothing_to_a_stall,
+    a_source_that_waits_loses_nothing_to_a_stall,
+    a_keyframe_request_outlasts_the_frames_that_an_output_skips,
+    a_stalled_tee_misses_packets_alone_and_resumes_at_a_keyframe,
+];
+
+const STALLS: [fn(&Tape, &Signal) -> Wiring; 2] = [stalled_encoder, stalled_sink];
+
+fn a_stall_fills_a_bounded_queue_and_loses_no_accepted_frame(config: EngineConfig) {
+    let engine = engine(config);
+    for stalled in STALLS {
+        let (tape, release) = (Tape::default(), Signal::default());
+        let (feed, pipeline) = engine.wired_pipeline(input().queue_depth(4), [stalled(&tape, &release)]).unwrap();
+        let accepted: Vec<_> = (0..3000).filter(|&number| try_push(&feed, number).is_ok()).collect();
+        let held = accepted.len() as u64;
+        // Slots, frames being uploaded, surfaces, and packets.
+        assert!((4..=4 + 2 + 3 + 3).contains(&held), "{held} frames are held");
+        let stats = pipeline.stats();
+        assert_eq!((stats.refused.full, stats.outputs[0].in_flight), (3000 - held, held));
+
+        release.raise();
+        assert_counts(&pipeline.finish().unwrap(), 3000, &[(held, 3000 - held, 0)]);
+        assert_eq!(tape.numbers(), accepted);
+    }
+}
+
+fn a_second_output_loses_nothing_to_a_stall(config: EngineConfig) {
+    let engine = engine(config);
+    for stalled in STALLS {
+        let (slow, fast, release) = (Tape::default(), Tape::default(), Signal::default());
+        let (feed, pipeline) =
+            engine.wired_pipeline(input(), [stalled(&slow, &release), fast.output().into()]).unwrap();
+        for number in 0..400 {
+            try_push(&feed, number).unwrap();
+            wait_until(|| fast.count() > number);
+        }
+        let held = pipeline.stats().outputs[0].in_flight;
+        assert!((1..=8 + 3 + 3).contains(&held), "{held} frames are held");
+
+        release.raise();
+        wait_until(|| slow.count() == held);
+        try_push(&feed, 400).unwrap();
+        let stats = pipeline.finish().unwrap();
+        assert_counts(&stats, 401, &[(held + 1, 400 - held, 0), (401, 0, 0)]);
+        assert_eq!((stats.outputs[0].skipped, stats.refused.total()), (400 - held, 0));
+        assert!(fast.numbers().into_iter().eq(0..=400));
+        let kept = slow.numbers();
+        assert!(kept.is_sorted() && kept.last() == Some(&400), "{kept:?}");
+    }
+}
+
+fn a_source_that_waits_loses_nothing_to_a_stall(config: EngineConfig) {
+    let (slow, fast, release) = (Tape::default(), Tape::default(), Signal::default());
+    let outputs = [stalled_encoder(&slow, &release), fast.output().into()];
+    let (feed, pipeline) = engine(config).wired_pipeline(input(), outputs).unwrap();
+    let pusher = std::thread::spawn(move || (0..100).try_for_each(|number| push(&feed, number)));
+    wait_until(|| pipeline.stats().accepted >= 8 + 3 + 8);
+    release.raise();
+    assert_eq!(pusher.join().unwrap(), Ok::<(), Refused>(()));
+
+    assert_counts(&pipeline.wait().unwrap(), 100, &[(100, 0, 0); 2]);
+    assert!(slow.numbers().into_iter().eq(0..100));
+}
+
+fn a_keyframe_request_outlasts_the_frames_that_an_output_skips(config: EngineConfig) {
+    let (slow, fast, release) = (Tape::default(), Tape::default(), Signal::default());
+    let marking = |tape: &Tape, stall: Option<Signal>| {
+        meddled(tape.output(), move |_, keyframe, coded| {
+            stall.iter().for_each(|release| assert!(release.channel().recv().is_err()));
+            coded[0].keyframe = keyframe;
+            Ok(())
+        })
+    };
+    let outputs = [marking(&slow, Some(release.clone())), marking(&fast, None)];
+    let (feed, pipeline) = engine(config).wired_pipeline(input(), outputs).unwrap();
+    for number in 0..40 {
+        if number == 30 {
+            pipeline.request_keyframe();
+        }
+        try_push(&feed, number).unwrap();
+        wait_until(|| fast.count() > number);
+    }
+    release.raise();
+    push(&feed, 40).unwrap();
+    pipeline.finish().unwrap();
+
+    let keyframes =
+        |tape: Tape| tape.packets().iter().filter(|it| it.is_keyframe()).map(|it| it.id()).collect::<Vec<_>>();
+    assert_eq!((keyframes(fast), keyframes(slow)), (vec![30], vec![40]));
+}
+
+fn a_stalled_tee_misses_packets_alone_and_resumes_at_a_keyframe(config: EngineConfig) {
+    let (main, viewer, release) = (Tape::default(), Tape::default(), Signal::default());
+    let (seen, progress) = mpsc::channel();
+    let mut watch = viewer.stalled_recorder(&release);
+    let output = main.output().buffer_bytes(5 * WIDTH * HEIGHT).tee(move |packet| {
+        watch(packet);
+        seen.send(()).unwrap();
+    });
+    let every_tenth_is_a_keyframe = meddled(output, |index, _, coded| {
+        coded[0].keyframe = index % 10 == 0;
+        Ok(())
+    });
+    let (feed, pipeline) = engine(config).wired_pipeline(input(), [every_tenth_is_a_keyframe]).unwrap();
+
+    (0..25).for_each(|number| push(&feed, number).unwrap());
+    wait_until(|| main.count() == 25);
+    release.raise();
+    assert_eq!(progress.iter().take(3).count(), 3);
+    (25..32).for_each(|number| push(&feed, number).unwrap());
+
+    let stats = pipeline.finish().unwrap();
+    assert_counts(&stats, 32, &[(32, 0, 0)]);
+    assert_eq!((viewer.numbers(), &*stats.outputs[0].missed_by_tees), (vec![0, 1, 2, 30, 31], &[27][..]));
+}
