@@ -4,9 +4,10 @@
 #include <device.cuh>
 
 #define UNROLL _Pragma("unroll")
+// Keeps the PTX small. The loader takes the pragma out, so the driver may still unroll once it knows the count.
 #define NO_UNROLL _Pragma("unroll 1")
 
-INLINE int clamp(int value, int low, int high) { return min(max(value, low), high); }
+INLINE int clamp(int value, int low, int high) { return max(min(value, high), low); }
 
 // The index that stands in for one beyond the ends. It keeps the parity, and so the Bayer colour or the field.
 INLINE int reflect(int index, int length) { return min(abs(length - 1 - abs(length - 1 - abs(index))), length - 1); }

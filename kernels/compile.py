@@ -1,6 +1,7 @@
 """Compiles CUDA sources to PTX with NVRTC, for scripts/kernels: compile.py FOLDER SOURCE..."""
 
 import ctypes
+import re
 import sys
 from pathlib import Path
 
@@ -22,6 +23,13 @@ def text_of(program: ctypes.c_void_p, what: str) -> str:
     return text.value.decode()
 
 
+def refuse_negated_extremes(source: Path, ptx: str) -> None:
+    """CUDA 13.0 compiles max(a, max(b, -c)) for Hopper as max(a, b, c), which only a run on that GPU would show."""
+    for register in re.findall(r"neg\.s32\s+(%r\d+),", ptx):
+        if re.search(rf"(min|max)\.s32 .*{register}\b", ptx):
+            sys.exit(f"{source}: some drivers miscompile the min or max of a negated value: subtract the other way round")
+
+
 def compile_to_ptx(source: Path) -> str:
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), bytes(source), 0, None, None)
@@ -30,7 +38,9 @@ def compile_to_ptx(source: Path) -> str:
     log = text_of(program, "ProgramLog").strip()
     if failed or log:
         sys.exit(log or f"{source}: NVRTC failed with status {failed}")
-    lines = (" ".join(line.split()) for line in text_of(program, "PTX").splitlines())
+    ptx = text_of(program, "PTX")
+    refuse_negated_extremes(source, ptx)
+    lines = (" ".join(line.split()) for line in ptx.splitlines())
     return "".join(f"{line}\n" for line in lines if line and line not in ("// begin inline asm", "// end inline asm"))
 
 

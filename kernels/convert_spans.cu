@@ -7,11 +7,8 @@
 struct Shape {
     Pass pass;
     ChromaFilter across, down;
-    int span;
-    // For each component; 0 where it shares the words of the one before.
-    int span_bytes[3];
-    Wire wires[3][MAX_SPAN];
-    Blend blends[MAX_SPAN];
+    Wiring wirings[3];
+    Blend blends[SPAN];
 };
 
 struct Arguments {
@@ -23,17 +20,18 @@ struct Arguments {
 INLINE void read_row(Columns (&samples)[3], const Shape& shape, const Picture& source, int index, int luma_y, int chroma_y,
                      bool has_luma, bool has_chroma) {
     const Format& format = shape.pass.source;
-    const int count = shape.span >> format.components[1].shift_x;
+    const int count = SPAN >> format.components[1].shift_x;
     const int left = max(index * count - 1, 0);
     const int right = min((index + 1) * count, width_of(format.components[1], source.size) - 1);
 
-    u32 words[MAX_SPAN_WORDS] = {};
+    Words words = {};
     UNROLL for (int c = 0; c < 3; c++) {
         const Component& component = format.components[c];
         const Address row = row_of(source.planes[c], c == 0 ? luma_y : chroma_y);
-        const bool wanted = c == 0 ? has_luma : has_chroma;
-        load_span(words, row, index, wanted ? shape.span_bytes[c] : 0);
-        unpack_span(samples[c], words, component, shape.wires[c], c == 0);
+        const Wiring& wiring = shape.wirings[c];
+        const bool wanted = c < format.count && (c == 0 ? has_luma : has_chroma);
+        if (wanted && !wiring.shares_words) load_span(words, row, component, wiring.bytes, index);
+        unpack_span(samples[c], words, component, wiring, c == 0);
 
         const bool has_sides = wanted && format.count == 3 && shape.across.kind >= SMOOTH;
         samples[c][LEFT] = has_sides ? read_field(row, component, component.high, left) : 0;
@@ -59,13 +57,13 @@ KERNEL(256) void convert_spans(const Arguments args) {
     read_row(upper, shape, args.source, index, luma_y, upper_y, true, true);
     read_row(lower, shape, args.source, index, luma_y + 1, lower_y, two_luma_rows, shape.down.kind != KEEP);
 
-    write_luma(pass, args.target, shape.span, index, luma_y, upper);
-    if (two_luma_rows) write_luma(pass, args.target, shape.span, index, luma_y + 1, lower);
+    write_luma(pass, args.target, index, luma_y, upper);
+    if (two_luma_rows) write_luma(pass, args.target, index, luma_y + 1, lower);
     if (pass.target.count == 1) return;
 
     Columns sums[3];
     UNROLL for (int c = 0; c < 3; c++) {
         UNROLL for (int x = 0; x <= RIGHT; x++) sums[c][x] = down.weights[0] * upper[c][x] + down.weights[1] * lower[c][x];
     }
-    write_chroma(pass, args.target, shape.span, index, y, sums, shape.blends);
+    write_chroma(pass, args.target, index, y, sums, shape.blends);
 }

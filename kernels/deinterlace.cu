@@ -26,10 +26,10 @@ INLINE int missing_sample(const Arguments& args, int c, const Component& compone
     const int motion = max(across_fields, max(change(previous), change(next))) >> 1;
     if (motion == 0) return still;
 
-    const int upper = (pair(-2) >> 1) - above, lower = (pair(2) >> 1) - below;
-    const int crest = min(min(still - above, still - below), max(upper, lower));
-    const int trough = max(max(still - above, still - below), min(upper, lower));
-    const int leeway = max(motion, max(crest, -trough));
+    const int upper = pair(-2) >> 1, lower = pair(2) >> 1;
+    const int crest = min(still - max(above, below), max(upper - above, lower - below));
+    const int trough = min(min(above, below) - still, max(above - upper, below - lower));
+    const int leeway = max(motion, max(crest, trough));
 
     int guess = 72 * (above + below) - 8 * (at(current, -3) + at(current, 3));
     if (abs(above - below) > across_fields) guess += 12 * pair(0) - 8 * (pair(-2) + pair(2)) + 2 * (pair(-4) + pair(4));

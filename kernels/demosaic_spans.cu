@@ -8,9 +8,8 @@
 struct Shape {
     Pass pass;
     Demosaic demosaic;
-    int span, span_bytes;
-    Wire wires[MAX_SPAN];
-    Blend blends[MAX_SPAN];
+    Wiring wiring;
+    Blend blends[SPAN];
 };
 
 struct Arguments {
@@ -21,26 +20,23 @@ struct Arguments {
 
 // The filters reach two samples to each side, and chroma needs the pixel to the left of the span too.
 constexpr int BEFORE = 3, AFTER = 2;
-using RawRow = int[BEFORE + MAX_SPAN + AFTER];
+using RawRow = int[BEFORE + SPAN + AFTER];
 
 // Spans start on even columns and rows, so `dy` tells the colours.
 INLINE void read_raw(RawRow& raw, const Shape& shape, const Arguments& args, int index, int y, int dy) {
     const Component& component = shape.pass.source.components[0];
     const Address row = row_of(args.source.planes[0], reflect(y + dy, args.source.size.height));
     const auto beyond = [&](int x) {
-        return read_sample(row, component, reflect(index * shape.span + x, args.source.size.width));
+        return read_sample(row, component, reflect(index * SPAN + x, args.source.size.width));
     };
 
-    u32 words[MAX_SPAN_WORDS] = {};
-    load_span(words, row, index, shape.span_bytes);
-    unpack_span(raw + BEFORE, words, component, shape.wires, true);
+    Words words = {};
+    load_span(words, row, component, shape.wiring.bytes, index);
+    unpack_span(raw + BEFORE, words, component, shape.wiring, true);
     UNROLL for (int x = -BEFORE; x < 0; x++) raw[BEFORE + x] = beyond(x);
-    UNROLL for (int x = 0; x < AFTER; x++) {
-        raw[BEFORE + MAX_SPAN + x] = beyond(shape.span + x);
-        if (shape.span == MAX_SPAN / 2) raw[BEFORE + MAX_SPAN / 2 + x] = raw[BEFORE + MAX_SPAN + x];
-    }
+    UNROLL for (int x = SPAN; x < SPAN + AFTER; x++) raw[BEFORE + x] = beyond(x);
     if (!shape.demosaic.develops) return;
-    UNROLL for (int x = -BEFORE; x < MAX_SPAN + AFTER; x++) {
+    UNROLL for (int x = -BEFORE; x < SPAN + AFTER; x++) {
         raw[BEFORE + x] = balance(shape.demosaic, args.develop, site_of(shape.demosaic, x, dy), raw[BEFORE + x]);
     }
 }
@@ -57,19 +53,19 @@ KERNEL(256) void demosaic_spans(const Arguments args) {
     Columns sums[3] = {};
     UNROLL for (int r = 0; r < 2; r++) {
         Columns pixels[3] = {};
-        UNROLL for (int x = -1; x < MAX_SPAN; x++) {
+        UNROLL for (int x = -1; x < SPAN; x++) {
             const auto at = [&](int dx, int dy) { return raw[2 + r + dy][BEFORE + x + dx]; };
             const Triple rgb = demosaic(shape.demosaic, args.develop, site_of(shape.demosaic, x, r), at);
             const int column = x < 0 ? LEFT : x;
             pixels[0][column] = rgb.a, pixels[1][column] = rgb.b, pixels[2][column] = rgb.c;
         }
-        write_luma(shape.pass, args.target, shape.span, index, y + r, pixels);
+        write_luma(shape.pass, args.target, index, y + r, pixels);
         if (shape.pass.target.count == 1) continue;
 
         UNROLL for (int c = 0; c < 3; c++) {
             if (index == 0) pixels[c][LEFT] = pixels[c][0];
             UNROLL for (int x = 0; x <= LEFT; x++) sums[c][x] = pixels[c][x] + (halves_rows ? sums[c][x] : 0);
         }
-        if (r >= halves_rows) write_chroma(shape.pass, args.target, shape.span, index, (y + r) >> halves_rows, sums, shape.blends);
+        if (r >= halves_rows) write_chroma(shape.pass, args.target, index, (y + r) >> halves_rows, sums, shape.blends);
     }
 }

@@ -18,13 +18,12 @@ template <int I> INLINE int shape_word() {
 // `from[index]`, where `index` is a field of the `Shape`. Registers cannot be indexed, so the line
 // lists them all and the loader keeps one.
 template <class T, int N> INLINE T pick(const T (&from)[N], int index) {
-    static_assert(N >= 16 && N <= 18, "the line below names 18 registers");
+    static_assert(N >= 10 && N <= 12, "the line below names 12 registers");
     T value;
-    asm("mov.b32 %0, %2; // pick %1 of %2 %3 %4 %5 %6 %7 %8 %9 %10 %11 %12 %13 %14 %15 %16 %17 %18 %19"
+    asm("mov.b32 %0, %2; // pick %1 of %2 %3 %4 %5 %6 %7 %8 %9 %10 %11 %12 %13"
         : "=r"(value)
         : "r"(index), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]), "r"(from[4]), "r"(from[5]), "r"(from[6]),
-          "r"(from[7]), "r"(from[8]), "r"(from[9]), "r"(from[10]), "r"(from[11]), "r"(from[12]), "r"(from[13]),
-          "r"(from[14]), "r"(from[15]), "r"(from[16 % N]), "r"(from[17 % N]));
+          "r"(from[7]), "r"(from[8]), "r"(from[9]), "r"(from[10 % N]), "r"(from[11 % N]));
     return value;
 }
 

@@ -6,9 +6,10 @@
 // What is added to a sum before it is shifted: a half, or a threshold of the 4x4 ordered dither.
 INLINE int rounding(const Mix& mix, int x, int y) {
     if (!mix.dither) return (1 << mix.shift) >> 1;
-    const u32 rows = y & 2 ? 0x5D7F91B3 : 0x6E4CA280;
-    const u32 level = rows >> (y & 1) * 16 >> (x & 3) * 4 & 15;
-    return ((2 * level + 1) << mix.shift) >> 5;
+    // A byte for each column, in 32nds.
+    const u32 row = y & 2 ? (y & 1 ? 0x0B1B0F1F : 0x13031707) : (y & 1 ? 0x0D1D0919 : 0x15051101);
+    const u32 threshold = permute(row, 0, 0x4440 + (x & 3));
+    return mix.shift >= 5 ? threshold << (mix.shift - 5) : threshold >> (5 - mix.shift);
 }
 
 // Three components at one place: Y, Cb and Cr, or red, green and blue.
@@ -16,11 +17,14 @@ struct Triple {
     int a, b, c;
 };
 
-INLINE int apply(const Mix& mix, Triple operands, int round) {
-    const int sum = mix.bias + round + mix.weights[0] * (operands.a >> mix.narrow) +
-                    mix.weights[1] * (operands.b >> mix.narrow) + mix.weights[2] * (operands.c >> mix.narrow);
-    return mix.clips ? clamp(sum >> mix.shift, 0, mix.max) : sum >> mix.shift;
+// The clamped sum, before its shift. A mix that never clips may use all 32 bits.
+INLINE u32 sum_of(const Mix& mix, Triple operands, int round) {
+    const auto term = [&](int k, int operand) { return u32(mix.weights[k]) * (operand >> mix.narrow); };
+    const u32 sum = u32(mix.bias) + round + term(0, operands.a) + term(1, operands.b) + term(2, operands.c);
+    return mix.clips ? clamp(sum, 0, mix.ceiling) : sum;
 }
+
+INLINE int apply(const Mix& mix, Triple operands, int round) { return sum_of(mix, operands, round) >> mix.shift; }
 
 enum ChromaKind { KEEP, AVERAGE, SMOOTH, INTERPOLATE };
 

@@ -6,7 +6,7 @@
 INLINE int width_of(const Component& c, Size size) { return ((size.width - 1) >> c.shift_x) + 1; }
 INLINE int height_of(const Component& c, Size size) { return ((size.height - 1) >> c.shift_y) + 1; }
 
-INLINE Address row_of(const Plane& plane, int y) { return plane.first_row + plane.stride * y; }
+INLINE Address row_of(const Plane& plane, int y) { return plane.first_row + static_cast<long long>(plane.stride) * y; }
 
 // Reads the one or two bytes that hold a field of sample x, and no other.
 INLINE int read_field(Address row, const Component& c, const Field& field, int x) {

@@ -12,7 +12,7 @@ struct Size {
 
 struct Plane {
     Address first_row;
-    long long stride;
+    int stride, unused;
 };
 
 // Holds the plane of each component, so a plane may be listed more than once.
@@ -43,6 +43,8 @@ struct Format {
 struct Mix {
     int weights[3];
     int narrow, bias, shift, max, dither, clips;
+    // The largest sum that gives `max`.
+    int ceiling;
 };
 
 // What the `Shape` of every kernel begins with.

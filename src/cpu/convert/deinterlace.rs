@@ -98,10 +98,10 @@ impl Column {
         }
 
         // Motion can hide from those differences. It then shows as a comb: the woven rows zigzag.
-        let (upper, lower) = ((pairs[1] >> 1) - above, (pairs[3] >> 1) - below);
-        let crest = (still - above).min(still - below).min(upper.max(lower));
-        let trough = (still - above).max(still - below).max(upper.min(lower));
-        let leeway = motion.max(crest).max(-trough);
+        let (upper, lower) = (pairs[1] >> 1, pairs[3] >> 1);
+        let crest = (still - above.max(below)).min((upper - above).max(lower - below));
+        let trough = (above.min(below) - still).min((above - upper).max(below - lower));
+        let leeway = motion.max(crest).max(trough);
 
         // A cubic through this field, plus the fine vertical detail that only the other fields can show.
         let mut guess = 72 * (above + below) - 8 * (far_above + far_below);

@@ -17,7 +17,8 @@ pub(super) use mirror;
 mirror! {
     struct Plane {
         first_row: u64,
-        stride: i64,
+        stride: i32,
+        unused: i32,
     }
 
     /// Holds the plane of each component.
@@ -50,6 +51,7 @@ mirror! {
         max: i32,
         dither: i32,
         clips: i32,
+        ceiling: i32,
     }
 
     pub struct Pass {
@@ -70,7 +72,7 @@ impl Picture {
         let description = format.pixels.describe();
         let plane = |component: &video::Component| {
             let plane = planes[component.plane];
-            Plane { first_row: plane.top_row, stride: plane.stride as i64 }
+            Plane { first_row: plane.top_row, stride: plane.stride as i32, unused: 0 }
         };
         let planes = from_fn(|c| description.components().get(c).map_or(Plane::zeroed(), plane));
         Self { planes, size: [format.size.width, format.size.height] }
@@ -78,7 +80,7 @@ impl Picture {
 
     /// Whether every row of component `c` starts at a multiple of `bytes`.
     pub fn is_aligned(&self, c: usize, bytes: u64) -> bool {
-        (self.planes[c].first_row | self.planes[c].stride.unsigned_abs()).is_multiple_of(bytes)
+        (self.planes[c].first_row | u64::from(self.planes[c].stride.unsigned_abs())).is_multiple_of(bytes)
     }
 }
 
@@ -109,7 +111,12 @@ impl From<&VideoFormat> for Format {
 
 impl From<plan::Mix> for Mix {
     fn from(plan::Mix { weights, narrow, bias, shift, max, dither, clips }: plan::Mix) -> Self {
-        Self { weights, narrow, bias, shift, max, dither: dither.into(), clips: clips.into() }
+        // Scaled so that its shift is whole bytes, an 8-bit mix gives the same samples and needs no shift at all.
+        let has_room = max == 255 && shift <= if clips { 16 } else { 24 };
+        let scale = if has_room { shift.next_multiple_of(8) - shift } else { 0 };
+        let (weights, bias, shift) = (weights.map(|weight| weight << scale), bias << scale, shift + scale);
+        let ceiling = (((i64::from(max) + 1) << shift) - 1).min(i32::MAX.into()) as i32;
+        Self { weights, narrow, bias, shift, max, dither: dither.into(), clips: clips.into(), ceiling }
     }
 }
 

@@ -1,11 +1,9 @@
 //! Launches a span kernel over as much of the picture as it can do, and kernels/convert_cells.cu over the rest.
 
-use std::array::from_fn;
-
 use bytemuck::Zeroable;
 
 use super::abi::{self, Picture, Table, mirror};
-use super::spans::{Blend, MAX_SPAN, Span, Wire};
+use super::spans::{Blend, SPAN, Spans, Wiring, blends};
 use super::specialise::embed;
 use super::{Launcher, Module, Program};
 use crate::error::Result;
@@ -44,10 +42,8 @@ mirror! {
     struct ConvertShape {
         pass: abi::Pass,
         chroma: [abi::ChromaFilter; 2],
-        span: u32,
-        span_bytes: [u32; 3],
-        wires: [[Wire; MAX_SPAN]; 3],
-        blends: [Blend; MAX_SPAN],
+        wirings: [Wiring; 3],
+        blends: [Blend; SPAN],
     }
 
     struct ConvertArguments {
@@ -59,10 +55,8 @@ mirror! {
     struct DemosaicShape {
         pass: abi::Pass,
         demosaic: Demosaic,
-        span: u32,
-        span_bytes: u32,
-        wires: [Wire; MAX_SPAN],
-        blends: [Blend; MAX_SPAN],
+        wiring: Wiring,
+        blends: [Blend; SPAN],
     }
 
     struct DemosaicArguments {
@@ -104,11 +98,10 @@ pub struct Recolourer {
 struct SpanKernel {
     module: usize,
     demosaics: bool,
-    span: Span,
+    spans: Spans,
     /// The whole spans across and down, and the cells that they cover.
     count: [u32; 2],
     cells: [u32; 2],
-    threads: [u32; 2],
 }
 
 impl Recolourer {
@@ -150,10 +143,10 @@ impl Recolourer {
 
     pub fn run(&self, launcher: &mut impl Launcher, tables: u64, source: Picture, target: Picture) -> Result<()> {
         let develop = Develop { curve: self.curve.address(tables), ..self.develop };
-        let spans = self.spans.as_ref().filter(|kernel| kernel.span.can_load(&source));
+        let spans = self.spans.as_ref().filter(|kernel| kernel.spans.can_load(&source));
         if let Some(kernel) = spans {
             let (grid, pictures) =
-                (abi::grid(kernel.count, kernel.threads, 1), ConvertArguments { source, target, spans: kernel.count });
+                (abi::grid(kernel.count, [32, 4], 1), ConvertArguments { source, target, spans: kernel.count });
             match kernel.demosaics {
                 true => launcher.launch(kernel.module, grid, &DemosaicArguments { pictures, develop }),
                 false => launcher.launch(kernel.module, grid, &pictures),
@@ -180,32 +173,28 @@ impl SpanKernel {
         if plan.upsample != [ChromaFilter::KEEP; 2] || plan.chroma[1].kind == ChromaKind::Smooth || halvings[0] > 1 {
             return None;
         }
-        let span = Span::choose(pass, if demosaics { &[8, 16] } else { &[16, 8, 12] })?;
+        let spans = Spans::new(pass.source.pixels)?;
         let rows = if demosaics { 2 } else { 1 << halvings[1] };
         let (from, to) = (pass.source.size, pass.target.size);
-        let count = [from.width.min(to.width) / span.pixels as u32, from.height.min(to.height) / rows];
+        let count = [from.width.min(to.width) / SPAN as u32, from.height.min(to.height) / rows];
         if count.contains(&0) {
             return None;
         }
 
-        let (blends, wires) =
-            (span.blends(plan.chroma[0], source.subsampling()[0]), from_fn(|c| span.wires(source.components().get(c))));
-        let (pixels, pass) = (span.pixels as u32, pass.into());
+        let (pass, Spans { wirings }, blends) = (pass.into(), spans, blends(plan.chroma[0], source.subsampling()[0]));
         let module = match &plan.front {
             Front::Samples => {
-                let chroma = plan.chroma.map(Into::into);
-                let shape = ConvertShape { pass, chroma, span: pixels, span_bytes: span.bytes, wires, blends };
+                let shape = ConvertShape { pass, chroma: plan.chroma.map(Into::into), wirings, blends };
                 Module::new(embed!("convert_spans"), &shape)
             }
             Front::Demosaic(plan) => {
-                let (demosaic, span_bytes) = (Demosaic::new(plan), span.bytes[0]);
-                let shape = DemosaicShape { pass, demosaic, span: pixels, span_bytes, wires: wires[0], blends };
+                let shape = DemosaicShape { pass, demosaic: Demosaic::new(plan), wiring: wirings[0], blends };
                 Module::new(embed!("demosaic_spans"), &shape)
             }
             Front::ToneMap(_) => return None,
         };
-        let cells = [(count[0] * pixels) >> halvings[0], (count[1] * rows) >> halvings[1]];
-        Some(Self { module: program.add(module), demosaics, span, count, cells, threads: [64, 4] })
+        let cells = [(count[0] * SPAN as u32) >> halvings[0], (count[1] * rows) >> halvings[1]];
+        Some(Self { module: program.add(module), demosaics, spans, count, cells })
     }
 }
 

@@ -1,6 +1,9 @@
 //! Launches kernels/resample.cu.
 
+use bytemuck::Zeroable;
+
 use super::abi::{self, Picture, Table, mirror};
+use super::spans::{SPAN, Spans, Wiring};
 use super::specialise::embed;
 use super::{Launcher, Module, Program};
 use crate::cuda::Grid;
@@ -8,25 +11,31 @@ use crate::error::Result;
 use crate::plan::picture::{Pass, Resample, Taps};
 
 const WARP: u32 = 32;
-const TILE_ROWS: u32 = 8;
-const MAX_TILE_WIDTH: u32 = 128;
-/// The most source columns that a tile of several outputs may read, so that many blocks fit on a multiprocessor.
-const MAX_TILE_COLUMNS: u32 = 512;
+const WARPS: u32 = 8;
+/// The rows that one thread filters across.
+const GROUP: u32 = 4;
+/// The source columns that a tile should read at most: a span for each thread of a warp.
+const TILE_COLUMNS: u32 = WARP * SPAN as u32;
+/// What every GPU gives a block without being asked.
+const MAX_SHARED_BYTES: u32 = 48 << 10;
 
 mirror! {
     struct Shape {
         pass: abi::Pass,
+        wirings: [Wiring; 3],
         transpose: i32,
         shifts: [u32; 3],
         black: [i32; 3],
+        group_bits: u32,
+        taps: [[u32; 2]; 2],
     }
 
     struct Axis {
         starts: u64,
         weights: u64,
-        taps: u32,
         outputs: u32,
         shown: [u32; 2],
+        unused: u32,
     }
 
     struct Tiling {
@@ -41,12 +50,16 @@ mirror! {
         target: Picture,
         /// For the first component, and for the other two.
         tilings: [Tiling; 2],
+        whole_spans: u32,
+        unused: u32,
     }
 }
 
 pub struct Resampler {
     module: usize,
     grid: Grid,
+    spans: Option<Spans>,
+    whole_spans: u32,
     /// Without their addresses.
     tilings: [Tiling; 2],
     /// The starts and the weights of each tiling's axes.
@@ -55,21 +68,35 @@ pub struct Resampler {
 
 impl Resampler {
     pub fn new(program: &mut Program, pass: &Pass, plan: &Resample) -> Self {
-        let shape =
-            Shape { pass: pass.into(), transpose: plan.transpose.into(), shifts: plan.shifts, black: plan.black };
         let tilings = plan.taps.each_ref().map(Tiling::new);
-        let most = |measure: fn(&Tiling) -> u32| measure(&tilings[0]).max(measure(&tilings[1]));
+        let most = |measure: &dyn Fn(&Tiling) -> u32| measure(&tilings[0]).max(measure(&tilings[1]));
+        let shared_bytes = |group_bits| most(&|tiling| tiling.pitch) * (GROUP << group_bits) * size_of::<i32>() as u32;
+        // A transposed tile's rows are the target's columns, and it takes 32 of those to fill a sector of memory.
+        let wanted = if plan.transpose { 3 } else { 2 };
+        let group_bits = (0..=wanted).rev().find(|&bits| shared_bytes(bits) <= MAX_SHARED_BYTES).unwrap_or(0);
         let grid = Grid {
             blocks: [
-                most(|tiling| tiling.axes[0].outputs.div_ceil(tiling.tile_width)),
-                most(|tiling| tiling.axes[1].outputs.div_ceil(TILE_ROWS)),
+                most(&|tiling| tiling.axes[0].outputs.div_ceil(tiling.tile_width)),
+                most(&|tiling| tiling.axes[1].outputs.div_ceil(GROUP << group_bits)),
                 pass.target.pixels.describe().components().len() as u32,
             ],
-            threads: [WARP, TILE_ROWS, 1],
-            shared_bytes: most(|tiling| tiling.pitch) * TILE_ROWS * size_of::<i32>() as u32,
+            threads: [WARP, WARPS, 1],
+            shared_bytes: shared_bytes(group_bits),
+        };
+
+        let spans = Spans::new(pass.source.pixels);
+        let shape = Shape {
+            pass: pass.into(),
+            wirings: spans.map_or(Zeroable::zeroed(), |spans| spans.wirings),
+            transpose: plan.transpose.into(),
+            shifts: plan.shifts,
+            black: plan.black,
+            group_bits,
+            taps: plan.taps.each_ref().map(|axes| axes.each_ref().map(|taps| taps.count as u32)),
         };
         let tables = plan.taps.each_ref().map(|axes| axes.each_ref().map(|taps| append(&mut program.tables, taps)));
-        Self { module: program.add(Module::new(embed!("resample"), &shape)), grid, tilings, tables }
+        let module = program.add(Module::new(embed!("resample"), &shape));
+        Self { module, grid, spans, whole_spans: pass.source.size.width / SPAN as u32, tilings, tables }
     }
 
     pub fn run(&self, launcher: &mut impl Launcher, tables: u64, source: Picture, target: Picture) -> Result<()> {
@@ -78,7 +105,8 @@ impl Resampler {
         for (axis, own) in axes.zip(self.tables.as_flattened()) {
             [axis.starts, axis.weights] = own.map(|table| table.address(tables));
         }
-        launcher.launch(self.module, self.grid, &Arguments { source, target, tilings })
+        let whole_spans = if self.spans.is_some_and(|spans| spans.can_load(&source)) { self.whole_spans } else { 0 };
+        launcher.launch(self.module, self.grid, &Arguments { source, target, tilings, whole_spans, unused: 0 })
     }
 }
 
@@ -86,16 +114,21 @@ impl Tiling {
     fn new(axes: &[Taps; 2]) -> Self {
         let across = &axes[0];
         let pitch = |tile_width: u32| {
-            let spreads = across.starts.chunks(tile_width as usize).map(|tile| tile[0].abs_diff(tile[tile.len() - 1]));
-            spreads.max().unwrap_or(0) + across.count as u32
+            let columns = across.starts.chunks(tile_width as usize).map(|tile| {
+                let ends = [tile[0], tile[tile.len() - 1]];
+                let first = ends[0].min(ends[1]) / SPAN as u32 * SPAN as u32;
+                (ends[0].max(ends[1]) + across.count as u32 - first).next_multiple_of(SPAN as u32)
+            });
+            columns.max().unwrap_or(0)
         };
-        let tile_width = (1..=MAX_TILE_WIDTH).rev().find(|&width| pitch(width) <= MAX_TILE_COLUMNS).unwrap_or(1);
+        // Whole warps, where the shrinking leaves room for one.
+        let mut widths = (1..=TILE_COLUMNS).rev().filter(|width| width.is_multiple_of(WARP) || *width < WARP);
+        let room = TILE_COLUMNS.max(2 * across.count as u32);
+        let tile_width = widths.find(|&width| pitch(width) <= room).unwrap_or(1);
         let axes = axes.each_ref().map(|taps| Axis {
-            starts: 0,
-            weights: 0,
-            taps: taps.count as u32,
             outputs: taps.starts.len() as u32,
             shown: [taps.shown.start as u32, taps.shown.end as u32],
+            ..Axis::zeroed()
         });
         Self { axes, tile_width, pitch: pitch(tile_width) }
     }
@@ -103,6 +136,9 @@ impl Tiling {
 
 /// The starts, and the weights tap by tap.
 fn append(tables: &mut Vec<u8>, taps: &Taps) -> [Table; 2] {
-    let by_tap = (0..taps.count).flat_map(|tap| taps.weights[tap..].iter().step_by(taps.count).copied());
-    [Table::append(tables, &taps.starts), Table::append(tables, &by_tap.collect::<Vec<_>>())]
+    let by_tap = (0..taps.count).flat_map(|tap| taps.weights[tap..].iter().step_by(taps.count));
+    [
+        Table::append(tables, &taps.starts),
+        Table::append(tables, &by_tap.map(|&weight| i32::from(weight)).collect::<Vec<_>>()),
+    ]
 }

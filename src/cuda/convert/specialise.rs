@@ -17,6 +17,9 @@ use bytemuck::Pod;
 
 use crate::cuda::Ptx;
 
+/// What keeps a loop rolled until its count is known.
+const NO_UNROLL: &str = r#".pragma "nounroll";"#;
+
 /// The PTX of the kernel with this name, which is also that of its source file.
 macro_rules! embed {
     ($name:literal) => {
@@ -53,7 +56,7 @@ impl Module {
         let words: HashMap<_, _> = lines.clone().filter_map(|line| Some((written(line)?, word(line)?))).collect();
 
         let mut ptx = String::with_capacity(self.template.text.len());
-        for line in lines {
+        for line in lines.filter(|line| *line != NO_UNROLL) {
             let _ = match (written(line), word(line), line.split_once("// pick ")) {
                 (Some(register), Some(word), _) => writeln!(ptx, "mov.b32 {register}, {word};"),
                 (Some(register), _, Some((_, choice))) => {

@@ -12,7 +12,7 @@ use crate::video::{Model, VideoFormat};
 #[derive(Clone, Debug)]
 pub struct Pass {
     pub source: VideoFormat,
-    /// Each sample has a byte or a 16-bit word of its own, and luma has a plane of its own.
+    /// Each sample has a byte or a 16-bit word of its own, luma has a plane of its own, and Cb comes before Cr.
     pub target: VideoFormat,
     pub work: Work,
     pub mixes: [Mix; 3],

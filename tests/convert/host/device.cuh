@@ -79,7 +79,7 @@ inline bool allows(Address address, Address bytes, bool writes) {
 template <int I> int shape_word() { return host::launch->shape[I]; }
 
 template <class T, int N> T pick(const T (&from)[N], int index) {
-    if (index < 0 || index >= 18) host::fault = "a pick out of range";
+    if (index < 0 || index >= N) host::fault = "a pick out of range";
     return from[u32(index) % N];
 }
 
@@ -89,6 +89,8 @@ inline u32 permute(u32 low, u32 high, u32 selector) {
     for (int i = 0; i < 4; i++) result |= u32(bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
     return result;
 }
+
+inline u32 __funnelshift_r(u32 low, u32 high, u32 shift) { return (Address(high) << 32 | low) >> shift % 32; }
 
 template <class T> T load(Address address) {
     T value = {};
