@@ -2,6 +2,7 @@
 
 mod backends;
 mod colour;
+mod fast;
 mod gpu;
 mod host;
 mod picture;

@@ -11,7 +11,7 @@ use crate::video::{Planes, PlanesMut, Window};
 
 /// How many rows the filter reaches up and down.
 const REACH: isize = 4;
-const ROWS: usize = 2 * REACH as usize + 1;
+pub const ROWS: usize = 2 * REACH as usize + 1;
 
 pub struct Deinterlacer {
     pass: Pass,
@@ -33,28 +33,18 @@ impl Deinterlacer {
         let Some(component) = description.components().get(c) else { return self.row.fill(0) };
         let (width, height) = component.extent(self.pass.source.size);
         let is_earlier = source.field == 0;
-        if y.is_multiple_of(2) == (self.top_first == is_earlier) || height == 1 {
+        if is_kept(y, height, self.top_first, is_earlier) {
             return unpack(&source.current, component, y, &mut self.row[..width]);
         }
 
-        let around: [usize; ROWS] = std::array::from_fn(|i| reflect((y + i) as isize - REACH, height));
+        let around = rows_around(y, height);
         for (cache, frame) in self.unpacked.iter_mut().zip([&source.previous, &source.current, &source.next]) {
             for y in around {
                 cache.fetch(y, |row| unpack(frame, component, y, &mut row[..width]));
             }
         }
-        let [previous, current, next] = self.unpacked.each_ref().map(|cache| around.map(|y| &cache.get(y)[..width]));
-        let (before, after) = if is_earlier { (previous, current) } else { (current, next) };
-        for (x, sample) in self.row[..width].iter_mut().enumerate() {
-            let column = Column {
-                own: [1, 3, 5, 7].map(|i| current[i][x]),
-                before: [0, 2, 4, 6, 8].map(|i| before[i][x]),
-                after: [0, 2, 4, 6, 8].map(|i| after[i][x]),
-                previous: [3, 5].map(|i| previous[i][x]),
-                next: [3, 5].map(|i| next[i][x]),
-            };
-            *sample = column.missing().clamp(0, component.max());
-        }
+        let frames = self.unpacked.each_ref().map(|cache| around.map(|y| cache.get(y).as_slice()));
+        fill_row(&frames, is_earlier, component.max(), &mut self.row[..width], |sample| sample);
     }
 }
 
@@ -71,6 +61,62 @@ impl Step for Deinterlacer {
     }
 }
 
+/// Whether row `y` belongs to the field that is shown.
+pub fn is_kept(y: usize, height: usize, top_first: bool, is_earlier: bool) -> bool {
+    y.is_multiple_of(2) == (top_first == is_earlier) || height == 1
+}
+
+/// The rows from which row `y` is filled in.
+pub fn rows_around(y: usize, height: usize) -> [usize; ROWS] {
+    std::array::from_fn(|i| reflect((y + i) as isize - REACH, height))
+}
+
+/// Fills in a row from those around it in the previous, current and next frame.
+///
+/// The vectorised pass inlines this loop, so it must stay one that the compiler can vectorise.
+#[inline(always)]
+pub fn fill_row<T: Copy + Into<i32>>(
+    frames: &[[&[T]; ROWS]; 3],
+    is_earlier: bool,
+    max: i32,
+    row: &mut [T],
+    to_sample: impl Fn(i32) -> T,
+) {
+    let (width, [previous, current, next]) = (row.len(), frames);
+    let (before, after) = if is_earlier { (previous, current) } else { (current, next) };
+    let (own, previous, next) = (pick(current, 1, width), pick(previous, 3, width), pick(next, 3, width));
+    let (before, after) = (pick(before, 0, width), pick(after, 0, width));
+    for (x, sample) in (0..width).zip(row) {
+        let column = Column {
+            own: at(own, x),
+            before: at(before, x),
+            after: at(after, x),
+            previous: at(previous, x),
+            next: at(next, x),
+        };
+        *sample = to_sample(column.missing().max(0).min(max));
+    }
+}
+
+/// Every other row from the `first`, cut to one width so that no bounds are checked within it.
+#[inline(always)]
+fn pick<'a, T, const N: usize>(rows: &[&'a [T]; ROWS], first: usize, width: usize) -> [&'a [T]; N] {
+    let mut picked: [&[T]; N] = [&[]; N];
+    for (i, row) in picked.iter_mut().enumerate() {
+        *row = &rows[first + 2 * i][..width];
+    }
+    picked
+}
+
+#[inline(always)]
+fn at<T: Copy + Into<i32>, const N: usize>(rows: [&[T]; N], x: usize) -> [i32; N] {
+    let mut samples = [0; N];
+    for (sample, row) in samples.iter_mut().zip(rows) {
+        *sample = row[x].into();
+    }
+    samples
+}
+
 /// The samples above and below a missing one, from the top, in five fields.
 struct Column {
     /// Two above and two below, in its own field.
@@ -84,7 +130,7 @@ struct Column {
 }
 
 impl Column {
-    #[inline]
+    #[inline(always)]
     fn missing(&self) -> i32 {
         let [far_above, above, below, far_below] = self.own;
         let pairs: [i32; 5] = std::array::from_fn(|i| self.before[i] + self.after[i]);

@@ -3,12 +3,15 @@
 //! The passes here are the plain twins of the CUDA kernels: they work a row at a time on 32-bit integers, and define
 //! the bytes that every faster path must give.
 
-mod deinterlace;
+pub(super) mod deinterlace;
 mod demosaic;
 mod recolour;
 mod resample;
 mod rows;
 
+pub(super) use rows::{RowCache, reflect};
+
+use super::fast::{self, Level, Threads};
 use crate::error::Result;
 use crate::plan::picture::{Conversion, Pass, Work};
 use crate::video::{Layout, Planes, PlanesMut, Window};
@@ -27,8 +30,13 @@ pub trait Step: Send {
 
 impl Converter {
     /// Prepares a conversion that may use up to `threads` cores.
-    pub fn new(conversion: &Conversion, _threads: usize) -> Result<Self> {
-        Ok(Self::plain(conversion))
+    pub fn new(conversion: &Conversion, threads: usize) -> Result<Self> {
+        Ok(Self::fast(conversion, Level::best(), Threads::AtMost(threads)))
+    }
+
+    /// Prepares a conversion with these instructions.
+    pub fn fast(conversion: &Conversion, level: Level, threads: Threads) -> Self {
+        Self::with_steps(conversion, |pass| fast::step(pass, level, threads).unwrap_or_else(|| plain_step(pass)))
     }
 
     /// Prepares a conversion by the plain twins alone.

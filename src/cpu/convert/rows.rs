@@ -58,6 +58,7 @@ pub fn reflect(index: isize, length: usize) -> usize {
 }
 
 /// Keeps rows that were worked out, as a filter asks for each several times. Any run of `count` rows stays.
+#[derive(Clone)]
 pub struct RowCache<Row> {
     slots: Vec<(Option<usize>, Row)>,
 }

@@ -83,7 +83,6 @@ impl ToneMap {
     /// The target's red, green and blue for one upsampled pixel.
     #[inline]
     pub fn apply(&self, pixel: [i32; 3]) -> [i32; 3] {
-        let dot = |[a, b, c]: [f32; 3], [r, g, blue]: [f32; 3]| a * r + b * g + c * blue;
         let by_root =
             |table: &[f32], light: f32| table[(light.clamp(0.0, 1.0).sqrt() * Self::LAST as f32 + 0.5) as usize];
 
@@ -92,7 +91,13 @@ impl ToneMap {
             let gain = by_root(&self.system_gain, dot(self.source_luminance, rgb));
             rgb = rgb.map(|light| light * gain);
         }
-        rgb = self.gamut.map(|row| dot(row, rgb));
+        self.fit(rgb).map(|light| by_root(&self.signal, light) as i32)
+    }
+
+    /// Brings light within the target's gamut and brightness. The CPU's fast path has the compiler vectorise this.
+    #[inline(always)]
+    pub fn fit(&self, rgb: [f32; 3]) -> [f32; 3] {
+        let mut rgb = self.gamut.map(|row| dot(row, rgb));
 
         let least = rgb[0].min(rgb[1]).min(rgb[2]);
         if least < 0.0 {
@@ -107,8 +112,13 @@ impl ToneMap {
             let gain = rolled_off.min(1.0) / most;
             rgb = rgb.map(|light| light * gain);
         }
-        rgb.map(|light| by_root(&self.signal, light) as i32)
+        rgb
     }
+}
+
+#[inline(always)]
+fn dot([a, b, c]: [f32; 3], [red, green, blue]: [f32; 3]) -> f32 {
+    a * red + b * green + c * blue
 }
 
 /// From linear red, green and blue to CIE XYZ.

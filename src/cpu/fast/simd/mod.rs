@@ -1,0 +1,141 @@
+//! The few vector operations that the kernels are written in, and the choice of instructions for them.
+//!
+//! A vector is 32 bytes, in two halves of 16. Unless it says otherwise, an operation works on each half apart, as the
+//! hardware does. [`portable`] spells out what each one means.
+
+mod portable;
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod x86;
+
+use bytemuck::cast;
+pub use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub use x86::{Avx2, Sse41};
+
+/// The 16-bit samples in a vector.
+pub const LANES: usize = 16;
+
+/// A set of instructions that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub enum Level {
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Sse41(Sse41),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
+}
+
+impl Level {
+    /// From the slowest to the fastest.
+    pub fn available() -> impl Iterator<Item = Self> {
+        let levels = std::iter::once(Self::Portable);
+        #[cfg(target_arch = "x86_64")]
+        let levels = levels.chain(Sse41::detect().map(Self::Sse41)).chain(Avx2::detect().map(Self::Avx2));
+        levels
+    }
+
+    pub fn best() -> Self {
+        Self::available().last().unwrap_or(Self::Portable)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Self::Sse41(_) => "sse4.1",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "avx2",
+        }
+    }
+}
+
+/// Compiles a block for the instructions of a [`Simd`], which the compiler may then use for plain loops too.
+///
+/// Only code that is inlined into the block gets them. So whatever handles vectors is `#[inline(always)]`, closures
+/// included, and stays clear of adaptors such as `array::map`, which may not be.
+macro_rules! vectorised {
+    ($simd:expr, $body:block) => {
+        $simd.enter(
+            #[inline(always)]
+            move || $body,
+        )
+    };
+}
+pub(super) use vectorised;
+
+/// Proof that the processor has a set of instructions, and the only source of vectors that use them.
+pub trait Simd: Copy + Send + 'static {
+    type Vector: Vector;
+
+    /// See [`vectorised`].
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    fn load(self, bytes: &[u8; 32]) -> Self::Vector;
+
+    /// The first 16 bytes of each slice.
+    fn load_halves(self, low: &[u8], high: &[u8]) -> Self::Vector;
+
+    /// Hints that the bytes this far from the start of a slice will soon be needed. It reads nothing.
+    fn prefetch(self, bytes: &[u8], distance: isize);
+
+    #[inline(always)]
+    fn splat16(self, value: u16) -> Self::Vector {
+        self.load(&cast([value; 16]))
+    }
+
+    #[inline(always)]
+    fn splat32(self, value: i32) -> Self::Vector {
+        self.load(&cast([value; 8]))
+    }
+}
+
+/// A number in a name is the bits of a lane. Lanes of 8 and 16 bits are unsigned, those of 32 signed, and sums wrap.
+pub trait Vector: Copy {
+    fn bytes(self) -> [u8; 32];
+
+    fn and(self, other: Self) -> Self;
+    fn or(self, other: Self) -> Self;
+
+    /// Halves round up.
+    fn average8(self, other: Self) -> Self;
+    /// The bytes at these indices, and 0 for [`NOTHING`].
+    fn shuffle8(self, indices: Self) -> Self;
+
+    fn add16(self, other: Self) -> Self;
+    fn saturating_add16(self, other: Self) -> Self;
+    fn mul16(self, other: Self) -> Self;
+    fn min16(self, other: Self) -> Self;
+    fn shl16(self, bits: u32) -> Self;
+    fn shr16(self, bits: u32) -> Self;
+    /// Multiplies signed 16-bit lanes, and adds each two products into 32 bits.
+    fn dot16(self, other: Self) -> Self;
+
+    fn add32(self, other: Self) -> Self;
+    fn mul32(self, other: Self) -> Self;
+    fn shr32(self, bits: u32) -> Self;
+
+    /// The signed 16-bit lanes of one vector and then the other, each clamped to a byte.
+    fn pack_u8(self, other: Self) -> Self;
+    /// The 32-bit lanes of one vector and then the other, each clamped to a `u16`.
+    fn pack_u16(self, other: Self) -> Self;
+    /// The same, to an `i16`.
+    fn pack_i16(self, other: Self) -> Self;
+    /// All sixteen signed 16-bit lanes, each clamped to a byte.
+    fn narrow(self) -> [u8; 16];
+
+    /// Lanes from each vector in turn. The results share them out as the packs gather them.
+    fn zip16(self, other: Self) -> [Self; 2];
+    /// The even 32-bit lanes of one vector and then the other, and the odd ones.
+    fn unzip32(self, other: Self) -> [Self; 2];
+    /// Each 32-bit lane moves up by one, and the last of `before` comes first.
+    fn slide32(self, before: Self) -> Self;
+
+    /// The two low halves, and the two high halves.
+    fn zip_halves(self, other: Self) -> [Self; 2];
+    /// The high half of `before`, and then the low half of this.
+    fn slide_halves(self, before: Self) -> Self;
+}
+
+/// The index for which a shuffle gives 0.
+pub const NOTHING: u8 = 0x80;

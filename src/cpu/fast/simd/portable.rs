@@ -1,0 +1,192 @@
+//! The vector operations as plain Rust, for any processor. The compiler vectorises most of them.
+
+use bytemuck::{Pod, cast};
+
+use super::{NOTHING, Simd, Vector};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Portable;
+
+#[derive(Clone, Copy)]
+#[repr(align(16))]
+pub struct Bytes([u8; 32]);
+
+impl Simd for Portable {
+    type Vector = Bytes;
+
+    #[inline(never)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+
+    #[inline]
+    fn load(self, bytes: &[u8; 32]) -> Bytes {
+        Bytes(*bytes)
+    }
+
+    #[inline]
+    fn load_halves(self, low: &[u8], high: &[u8]) -> Bytes {
+        let mut bytes = [0; 32];
+        bytes[..16].copy_from_slice(&low[..16]);
+        bytes[16..].copy_from_slice(&high[..16]);
+        Bytes(bytes)
+    }
+
+    #[inline]
+    fn prefetch(self, _bytes: &[u8], _distance: isize) {}
+}
+
+impl Bytes {
+    #[inline]
+    fn from_fn<T: Pod, const N: usize>(lane: impl Fn(usize) -> T) -> Self {
+        let mut lanes = [T::zeroed(); N];
+        for (i, to) in lanes.iter_mut().enumerate() {
+            *to = lane(i);
+        }
+        Self(cast(lanes))
+    }
+
+    #[inline]
+    fn lanewise<T: Pod, const N: usize>(self, other: Self, operation: impl Fn(T, T) -> T) -> Self {
+        let (a, b): ([T; N], [T; N]) = (cast(self.0), cast(other.0));
+        Self::from_fn::<T, N>(|i| operation(a[i], b[i]))
+    }
+
+    /// Makes lane `i` of each half from the `N` lanes of that half of both vectors.
+    #[inline]
+    fn halfwise<From: Pod, const N: usize, To: Pod, const M: usize>(
+        self,
+        other: Self,
+        lane: impl Fn(&[From; N], usize) -> To,
+    ) -> Self {
+        let halves: [[From; N]; 2] = self.zip_halves(other).map(|halves| cast(halves.0));
+        Self::from_fn::<To, M>(|i| lane(&halves[i / (M / 2)], i % (M / 2)))
+    }
+}
+
+impl Vector for Bytes {
+    #[inline]
+    fn bytes(self) -> [u8; 32] {
+        self.0
+    }
+
+    #[inline]
+    fn and(self, other: Self) -> Self {
+        self.lanewise::<u16, 16>(other, |a, b| a & b)
+    }
+
+    #[inline]
+    fn or(self, other: Self) -> Self {
+        self.lanewise::<u16, 16>(other, |a, b| a | b)
+    }
+
+    #[inline]
+    fn average8(self, other: Self) -> Self {
+        self.lanewise::<u8, 32>(other, |a, b| ((u16::from(a) + u16::from(b) + 1) >> 1) as u8)
+    }
+
+    #[inline]
+    fn shuffle8(self, indices: Self) -> Self {
+        let picked = Self::from_fn::<u8, 32>(|i| self.0[i & 16 | usize::from(indices.0[i] & 15)]);
+        picked.lanewise::<u8, 32>(indices, |byte, index| if index == NOTHING { 0 } else { byte })
+    }
+
+    #[inline]
+    fn add16(self, other: Self) -> Self {
+        self.lanewise::<u16, 16>(other, u16::wrapping_add)
+    }
+
+    #[inline]
+    fn saturating_add16(self, other: Self) -> Self {
+        self.lanewise::<u16, 16>(other, u16::saturating_add)
+    }
+
+    #[inline]
+    fn mul16(self, other: Self) -> Self {
+        self.lanewise::<u16, 16>(other, u16::wrapping_mul)
+    }
+
+    #[inline]
+    fn min16(self, other: Self) -> Self {
+        self.lanewise::<u16, 16>(other, u16::min)
+    }
+
+    #[inline]
+    fn shl16(self, bits: u32) -> Self {
+        self.lanewise::<u16, 16>(self, |a, _| a << bits)
+    }
+
+    #[inline]
+    fn shr16(self, bits: u32) -> Self {
+        self.lanewise::<u16, 16>(self, |a, _| a >> bits)
+    }
+
+    #[inline]
+    fn dot16(self, other: Self) -> Self {
+        let (a, b): ([i16; 16], [i16; 16]) = (cast(self.0), cast(other.0));
+        let product = |i: usize| i32::from(a[i]) * i32::from(b[i]);
+        Self::from_fn::<i32, 8>(|i| product(2 * i).wrapping_add(product(2 * i + 1)))
+    }
+
+    #[inline]
+    fn add32(self, other: Self) -> Self {
+        self.lanewise::<i32, 8>(other, i32::wrapping_add)
+    }
+
+    #[inline]
+    fn mul32(self, other: Self) -> Self {
+        self.lanewise::<i32, 8>(other, i32::wrapping_mul)
+    }
+
+    #[inline]
+    fn shr32(self, bits: u32) -> Self {
+        self.lanewise::<i32, 8>(self, |a, _| a >> bits)
+    }
+
+    #[inline]
+    fn pack_u8(self, other: Self) -> Self {
+        self.halfwise::<i16, 16, u8, 32>(other, |both, i| both[i].clamp(0, 255) as u8)
+    }
+
+    #[inline]
+    fn pack_u16(self, other: Self) -> Self {
+        self.halfwise::<i32, 8, u16, 16>(other, |both, i| both[i].clamp(0, 65535) as u16)
+    }
+
+    #[inline]
+    fn pack_i16(self, other: Self) -> Self {
+        self.halfwise::<i32, 8, i16, 16>(other, |both, i| both[i].clamp(-32768, 32767) as i16)
+    }
+
+    #[inline]
+    fn narrow(self) -> [u8; 16] {
+        cast::<_, [i16; 16]>(self.0).map(|lane| lane.clamp(0, 255) as u8)
+    }
+
+    #[inline]
+    fn zip16(self, other: Self) -> [Self; 2] {
+        let from = |first: usize| self.halfwise::<u16, 16, u16, 16>(other, |both, i| both[first + i / 2 + i % 2 * 8]);
+        [from(0), from(4)]
+    }
+
+    #[inline]
+    fn unzip32(self, other: Self) -> [Self; 2] {
+        let from = |first: usize| self.halfwise::<i32, 8, i32, 8>(other, |both, i| both[first + 2 * i]);
+        [from(0), from(1)]
+    }
+
+    #[inline]
+    fn slide32(self, before: Self) -> Self {
+        before.halfwise::<i32, 8, i32, 8>(self, |both, i| both[3 + i])
+    }
+
+    #[inline]
+    fn zip_halves(self, other: Self) -> [Self; 2] {
+        [Portable.load_halves(&self.0, &other.0), Portable.load_halves(&self.0[16..], &other.0[16..])]
+    }
+
+    #[inline]
+    fn slide_halves(self, before: Self) -> Self {
+        Portable.load_halves(&before.0[16..], &self.0)
+    }
+}
