@@ -38,7 +38,7 @@ fn assert_same_as_cpu(backend: Backend, conversion: &Conversion, placement: Plac
 fn is_in_shard(index: usize) -> bool {
     let Ok(shard) = std::env::var("SHARD") else { return true };
     let (own, all) = shard.split_once('/').expect("SHARD looks like 3/16");
-    index % all.parse::<usize>().unwrap() == own.parse().unwrap()
+    index % all.parse::<usize>().unwrap() == own.parse::<usize>().unwrap()
 }
 
 fn check_every_case(backend: Backend) {

@@ -3,8 +3,19 @@
 mod backends;
 mod colour;
 mod fast;
+#[cfg(feature = "cli")]
+mod formats;
+mod geometry;
 mod gpu;
 mod host;
+#[cfg(feature = "cli")]
+mod lossless;
+#[cfg(feature = "cli")]
+mod options;
 mod picture;
+#[cfg(feature = "cli")]
+mod quality;
 mod reference;
+#[cfg(feature = "cli")]
+mod studio;
 mod writer;

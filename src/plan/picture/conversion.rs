@@ -8,7 +8,7 @@ use super::geometry::Geometry;
 use super::{ChromaFilter, Front, Pass, Recolour, ToneMap, Work};
 use crate::config::{Deinterlace, Transform};
 use crate::error::{Error, Result};
-use crate::video::{Colour, FieldOrder, Model, PixelFormat, Size, VideoFormat};
+use crate::video::{Colour, FieldOrder, PixelFormat, Size, VideoFormat};
 
 const DEFAULT_PEAK_NITS: f32 = 1000.0;
 
@@ -123,8 +123,8 @@ impl Planner<'_> {
         if self.is_separable(source) {
             return Ok(vec![Pass::resample(source, target, geometry, dither)?]);
         }
-        if let Model::Bayer(_) = source.pixels.describe().model {
-            // A mosaic can't be resampled, so here colour comes first.
+        if matches!(source.pixels, PixelFormat::Bayer(..)) || source.pixels.is_rgb() && geometry.scales {
+            // A mosaic can't be resampled, and chroma is best scaled straight to its own grid. So colour comes first.
             let colour = planar(target, source.size, [0, 0], 16);
             return Ok(vec![recolour(source, &colour, false), Pass::resample(&colour, target, geometry, dither)?]);
         }
@@ -136,10 +136,10 @@ impl Planner<'_> {
             return Ok([passes, vec![recolour(&halved, target, dither)]].concat());
         }
 
-        // Most jobs shrink, so colour comes last, where there are fewer pixels.
+        // Most jobs shrink, so otherwise colour comes last, where there are fewer pixels.
         let subsampling = target.pixels.describe().subsampling();
-        let only_moves = !geometry.scales && source.pixels.is_rgb() && source.pixels != PixelFormat::Rgb565;
-        let mut moved = planar(source, target.size, subsampling, if only_moves { source.pixels.depth() } else { 16 });
+        let stays_exact = source.pixels.is_rgb() && source.pixels != PixelFormat::Rgb565;
+        let mut moved = planar(source, target.size, subsampling, if stays_exact { source.pixels.depth() } else { 16 });
         moved.colour = Colour { siting: target.colour.siting, ..source.colour };
         Ok(vec![Pass::resample(source, &moved, geometry, false)?, recolour(&moved, target, dither)])
     }

@@ -103,5 +103,8 @@ pub fn losses(conversion: &Conversion, transform: &Transform) -> Vec<String> {
         warnings
             .push(format!("the codec needs even sides, so the last row or column is repeated: {own} becomes {padded}"));
     }
+    if to.model == Model::Rgb && kept_depth > depth {
+        warnings.push(format!("FFV1 is given RGB at {kept_depth} bits: the source's samples are the highest of those"));
+    }
     warnings
 }
