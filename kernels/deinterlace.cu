@@ -31,9 +31,12 @@ INLINE int missing_sample(const Arguments& args, int c, const Component& compone
     const int trough = min(min(above, below) - still, max(above - upper, below - lower));
     const int leeway = max(motion, max(crest, trough));
 
-    int guess = 72 * (above + below) - 8 * (at(current, -3) + at(current, 3));
+    const int far_above = at(current, -3), far_below = at(current, 3);
+    int guess = 72 * (above + below) - 8 * (far_above + far_below);
     if (abs(above - below) > across_fields) guess += 12 * pair(0) - 8 * (pair(-2) + pair(2)) + 2 * (pair(-4) + pair(4));
-    const int sample = clamp((guess + 64) >> 7, still - leeway, still + leeway);
+    const int overshoot = min(abs(far_above - above), abs(far_below - below));
+    guess = clamp((guess + 64) >> 7, min(above, below) - overshoot, max(above, below) + overshoot);
+    const int sample = clamp(guess, still - leeway, still + leeway);
     return clamp(sample, 0, (1 << (component.high.bits + component.low.bits)) - 1);
 }
 

@@ -39,8 +39,9 @@ fn scaling_is_within_50_db_of_zimg() {
 fn deinterlacing_keeps_up_with_yadif() {
     let studio = Studio::new();
     let pan = format!("{FRACTAL} -vf loop=-1:1,crop=320:240:3*n:n*2:exact=1,format=yuv420p");
-    let clips = [format!("{FRACTAL} -vf scale=320:240,format=yuv420p"), pan];
-    for (clip, order) in clips.iter().zip(["tff", "bff"]) {
+    let graphics = "-f lavfi -i testsrc=s=320x240:r=50 -pix_fmt yuv420p".to_owned();
+    let clips = [format!("{FRACTAL} -vf scale=320:240,format=yuv420p"), pan, graphics];
+    for (clip, order) in clips.iter().zip(["tff", "bff", "tff"]) {
         studio.ffmpeg(&format!("{clip} -frames:v 16 -f rawvideo whole.raw"));
         let raw = |name| format!("-f rawvideo -pix_fmt yuv420p -s 320x240 -r 50 -i {name}");
         studio.ffmpeg(&format!("{} -vf interlace={order}:lowpass=0 -f rawvideo woven.raw", raw("whole.raw")));

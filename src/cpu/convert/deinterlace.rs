@@ -154,6 +154,9 @@ impl Column {
         if (above - below).abs() > across_fields {
             guess += 12 * pairs[2] - 8 * (pairs[1] + pairs[3]) + 2 * (pairs[0] + pairs[4]);
         }
-        ((guess + 64) >> 7).clamp(still - leeway, still + leeway)
+        // Beside a flat area, as in captions and graphics, any overshoot would show as ringing.
+        let overshoot = (far_above - above).abs().min((far_below - below).abs());
+        let guess = ((guess + 64) >> 7).max(above.min(below) - overshoot).min(above.max(below) + overshoot);
+        guess.max(still - leeway).min(still + leeway)
     }
 }
