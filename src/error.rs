@@ -90,6 +90,11 @@ pub enum Error {
         message: String,
     },
 
+    /// A check that the command makes of itself, in a benchmark or a trial, came out wrong.
+    #[doc(hidden)]
+    #[error("{0}")]
+    SelfCheck(String),
+
     /// The work was stopped on request before it was done.
     #[error("stopped before the end")]
     Aborted,

@@ -39,6 +39,9 @@ struct LaneOutput {
 
 /// One frame's work.
 struct Batch {
+    /// The surface that the work ends with, whose fence then tells when all of it is done.
+    last: Option<Picture>,
+    /// Tells the same for work that ends otherwise.
     done: Event,
     /// All that the work touches.
     held: Vec<Picture>,
@@ -57,7 +60,8 @@ impl GpuLane {
             let scratch = (*place == Place::Host).then(scratch).transpose()?;
             Ok(LaneOutput { converter: Converter::new(context, conversion)?, scratch })
         });
-        let batches = (0..FRAMES_UNDER_WAY).map(|_| Ok(Batch { done: Event::new(context)?, held: Vec::new() }));
+        let batches =
+            (0..FRAMES_UNDER_WAY).map(|_| Ok(Batch { last: None, done: Event::new(context)?, held: Vec::new() }));
         Ok(Self {
             uploads: Stream::new(context)?,
             kernels: Stream::new(context)?,
@@ -142,11 +146,16 @@ impl Lane for GpuLane {
         };
         // SAFETY: it is held, and encoders wait for its fence.
         unsafe { Self::fenced(kernels, &surface, hazard, write) }?;
+        // A hazard may have recorded the fence too early on purpose.
+        self.batches[self.under_way].last = hazard.is_none().then(|| surface.clone());
         Ok(surface)
     }
 
     fn end_frame(&mut self) -> Result<()> {
-        self.kernels.record(&self.batches[self.under_way].done)?;
+        let batch = &self.batches[self.under_way];
+        if batch.last.is_none() {
+            self.kernels.record(&batch.done)?;
+        }
         self.under_way += 1;
         if self.under_way == FRAMES_UNDER_WAY {
             self.retire()?;
@@ -158,8 +167,9 @@ impl Lane for GpuLane {
         if self.under_way == 0 {
             return Ok(false);
         }
-        self.batches[0].done.wait()?;
-        self.batches[0].held.clear();
+        let oldest = &mut self.batches[0];
+        oldest.last.take().map_or_else(|| oldest.done.wait(), |surface| surface.wait())?;
+        oldest.held.clear();
         self.batches.rotate_left(1);
         self.under_way -= 1;
         Ok(true)

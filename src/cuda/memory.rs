@@ -86,7 +86,10 @@ impl PinnedBuffer {
     /// The contents are zero.
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         // Not write-combined: software encoders and lessees read it.
-        let flags = sys::CU_MEMHOSTALLOC_PORTABLE;
+        Self::with_flags(context, bytes, sys::CU_MEMHOSTALLOC_PORTABLE)
+    }
+
+    pub(super) fn with_flags(context: &Arc<Context>, bytes: usize, flags: u32) -> Result<Self> {
         // SAFETY: the bytes are initialised below, before anything reads them.
         let start = context.run("pin memory", || unsafe { result::malloc_host(bytes.max(1), flags) })?;
         let start = NonNull::new(start.cast::<u8>()).expect("a successful allocation has an address");

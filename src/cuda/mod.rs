@@ -11,6 +11,7 @@ mod cache;
 mod context;
 pub mod convert;
 mod driver;
+pub mod experiment;
 mod hazard;
 mod kernel;
 mod lane;

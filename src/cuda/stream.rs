@@ -3,6 +3,8 @@
 use std::any::Any;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use cudarc::driver::result::{self, stream::StreamKind};
 use cudarc::driver::sys::{self, CUevent_flags, CUevent_wait_flags};
@@ -28,6 +30,17 @@ impl Stream {
         Ok(Self { raw, context: context.clone() })
     }
 
+    /// The context's default stream, which only experiments use.
+    pub(super) fn default_of(context: &Arc<Context>) -> Self {
+        Self { raw: result::stream::null(), context: context.clone() }
+    }
+
+    /// A stream as `cudaStreamCreate` makes it, which takes turns with the default stream. Only experiments use one.
+    pub(super) fn blocking(context: &Arc<Context>) -> Result<Self> {
+        let raw = context.run("create a stream", || result::stream::create(StreamKind::Default))?;
+        Ok(Self { raw, context: context.clone() })
+    }
+
     pub fn raw(&self) -> sys::CUstream {
         self.raw
     }
@@ -39,7 +52,9 @@ impl Stream {
     /// Makes the event pass once the work queued so far is done.
     pub fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: both handles are alive.
-        self.context.run("record an event", || unsafe { result::event::record(event.raw, self.raw) })
+        self.context.run("record an event", || unsafe { result::event::record(event.raw, self.raw) })?;
+        event.recorded.fetch_add(1, Release);
+        Ok(())
     }
 
     /// Holds back work queued from now on until the event's latest recording has passed.
@@ -63,9 +78,10 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: the handle is alive, and is not used again.
+        // SAFETY: the handle is alive, and is not used again. The default stream isn't ours to destroy.
         self.context.clean_up("destroy a stream", || unsafe {
-            result::stream::synchronize(self.raw).and(result::stream::destroy(self.raw))
+            let done = result::stream::synchronize(self.raw);
+            if self.raw.is_null() { done } else { done.and(result::stream::destroy(self.raw)) }
         });
     }
 }
@@ -74,6 +90,10 @@ impl Drop for Stream {
 pub struct Event {
     raw: sys::CUevent,
     context: Arc<Context>,
+    /// How often it has been recorded, and the latest recording that is known to have passed. With these, only the
+    /// first of several waiters calls the driver, whose lock every pipeline shares.
+    recorded: AtomicU64,
+    passed: AtomicU64,
 }
 
 // SAFETY: the driver lets any thread record, query and wait for an event.
@@ -87,7 +107,7 @@ impl Event {
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a live handle.
         context.run("create an event", || unsafe { sys::cuEventCreate(&mut raw, flags) })?;
-        Ok(Self { raw, context: context.clone() })
+        Ok(Self { raw, context: context.clone(), recorded: AtomicU64::new(0), passed: AtomicU64::new(0) })
     }
 
     /// The event that is a picture's fence.
@@ -102,8 +122,14 @@ impl Event {
 
 impl Fence for Event {
     fn wait(&self) -> Result<()> {
-        // SAFETY: the handle is alive.
-        self.context.run("finish a frame", || unsafe { result::event::synchronize(self.raw) })
+        let recording = self.recorded.load(Acquire);
+        if self.passed.load(Acquire) < recording {
+            let _span = tracing::trace_span!("wait for the GPU").entered();
+            // SAFETY: the handle is alive.
+            self.context.run("finish a frame", || unsafe { result::event::synchronize(self.raw) })?;
+            self.passed.fetch_max(recording, Release);
+        }
+        Ok(())
     }
 }
 

@@ -73,10 +73,20 @@ impl Engine {
     /// The shared context, if there is one.
     #[doc(hidden)]
     pub fn context(&self) -> Option<&Arc<Context>> {
+        self.shared_backend().map(GpuBackend::context)
+    }
+
+    pub(crate) fn shared_backend(&self) -> Option<&GpuBackend> {
         match &self.device {
-            Device::Shared(backend) => Some(backend.context()),
+            Device::Shared(backend) => Some(backend),
             _ => None,
         }
+    }
+
+    /// The GPU's name, or `CPU`.
+    #[cfg(feature = "cli")]
+    pub(crate) fn short_name(&self) -> String {
+        self.context().map_or_else(|| "CPU".into(), |context| context.gpu().to_string())
     }
 
     /// Checks everything and opens the encoders.

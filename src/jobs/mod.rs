@@ -1,5 +1,8 @@
 //! Whole tasks, as the command runs them.
 
+#[cfg(feature = "cli")]
+pub mod bench;
 pub mod bench_kernels;
+#[cfg(feature = "cli")]
 pub mod doctor;
 pub mod transcode;

@@ -159,3 +159,25 @@ pub fn nvidia_driver_release() -> Option<String> {
     let is_release = |word: &&str| word.contains('.') && word.chars().all(|it| it.is_ascii_digit() || it == '.');
     text.lines().next()?.split_whitespace().find(is_release).map(str::to_owned)
 }
+
+/// The CPU time that all of the process's threads have used.
+pub fn cpu_time() -> std::time::Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// How many bytes of memory could still be taken without swapping or passing a container's limit, if that is known.
+pub fn available_memory() -> Option<u64> {
+    let read = |path| fs::read_to_string(path).ok();
+    let field = |text: String, name: &str| {
+        text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok())
+    };
+    let machine = field(read("/proc/meminfo")?, "MemAvailable:")? << 10;
+    let container = || {
+        Some(
+            field(read("/sys/fs/cgroup/memory.max")?, "")?
+                .saturating_sub(field(read("/sys/fs/cgroup/memory.stat")?, "anon ")?),
+        )
+    };
+    Some(machine.min(container().unwrap_or(u64::MAX)))
+}

@@ -88,7 +88,8 @@ impl ConvertStage {
             (self.lane, self.route) = (route.lane()?, route);
         }
 
-        let frame = self.lane.load(frame.share())?;
+        let frame = tracing::trace_span!("load", frame = frame.stamp.id, ticks = placed.ticks)
+            .in_scope(|| self.lane.load(frame.share()))?;
         if self.route.needs_neighbours() {
             let previous = self.release_waiting(Some(&frame))?.unwrap_or_else(|| frame.clone());
             self.waiting = Some(Waiting { previous, current: frame, patient });
@@ -146,6 +147,7 @@ impl ConvertStage {
                 };
                 surface.stamp = stamp;
                 surface.stamp.keyframe = std::mem::take(&mut outlet.owes_keyframe);
+                let _span = tracing::trace_span!("convert", frame = stamp.id, output).entered();
                 let picture = self.lane.convert(output, Window { field, ..window }, surface)?;
                 let moment = Moment { ticks: stamp.ticks, later: i64::from(field) * half_frame };
                 // The queue has room for every surface, and the encoder thread empties it to the end.
@@ -172,6 +174,7 @@ impl ConvertStage {
                 continue;
             }
 
+            let _span = tracing::trace_span!("wait for an encoder").entered();
             let mut selection = Select::new();
             selection.recv(self.control.aborted.channel());
             // An output that got room since it was counted must end the wait too, unless all must have room.

@@ -115,6 +115,7 @@ impl EncodeStage {
                 break;
             }
             let stamp = picture.stamp;
+            let _span = tracing::trace_span!("encode", frame = stamp.id, output = self.output).entered();
             let entered = self
                 .timeline
                 .enter(moment, stamp.id, (ticket, stamp.keyframe))

@@ -12,7 +12,7 @@ use super::{Control, Lease};
 use crate::config::Input;
 use crate::cpu::copy::copy_picture;
 use crate::error::Result;
-use crate::stage::{Borrowed, Image, PictureMut, Pool, Stamp};
+use crate::stage::{Backend, Borrowed, Image, PictureMut, Pool, Stamp};
 use crate::video::{BadFrame, Frame};
 
 /// Why a frame was not taken. Every refusal is counted in the pipeline's [`Stats`](crate::Stats).
@@ -94,6 +94,12 @@ impl Feed {
         })
     }
 
+    /// Where this pipeline converts.
+    #[doc(hidden)]
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.route.targets.backend
+    }
+
     pub(super) fn counted<T>(&self, offer: impl FnOnce() -> Result<T, Refused>) -> Result<T, Refused> {
         offer().inspect_err(|refusal| self.control.count_refusal(refusal))
     }
@@ -101,6 +107,7 @@ impl Feed {
     fn copy(&self, frame: Frame<'_>, patient: bool) -> Result<(), Refused> {
         let planes = frame.view(self.route.format.pixels, self.route.format.size)?;
         self.send(self.slot(patient)?, Label { ticks: frame.ticks, id: frame.id, patient }, |slot| {
+            let _span = tracing::trace_span!("copy", ticks = frame.ticks).entered();
             slot.layout = self.route.copy_layout;
             copy_picture(planes, slot.write(), self.route.targets.backend.place());
         })

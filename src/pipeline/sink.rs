@@ -185,7 +185,11 @@ impl SinkStage {
     fn write_all(&self, sink: &mut dyn Sink, queue: &Receiver<(Item, Option<Share>)>) -> Result<()> {
         while let Some((item, _share)) = self.control.aborted.receive(queue) {
             match item {
-                Item::Video(packet, ticket) => sink.write(&packet).map(|()| ticket.encoded(packet.data.len()))?,
+                Item::Video(packet, ticket) => {
+                    tracing::trace_span!("write", frame = packet.id, output = self.output)
+                        .in_scope(|| sink.write(&packet))?;
+                    ticket.encoded(packet.data.len());
+                }
                 Item::Track(packet) => sink.write_track(packet)?,
                 Item::End => return Ok(()),
             }

@@ -52,7 +52,7 @@ pub trait Fence: Any + Send + Sync {
 }
 
 /// The CPU, or one CUDA context.
-pub trait Backend: Send + Sync {
+pub trait Backend: Any + Send + Sync {
     /// Where conversion runs.
     fn place(&self) -> Place;
 

@@ -35,3 +35,35 @@ fn a_gpu_converts_and_decodes() {
         assert_eq!(finding(&run, subject).0, "ok", "{subject}");
     }
 }
+
+#[test]
+fn the_full_report_tries_each_mode_on_nvenc_or_else_in_software() {
+    // The double makes only H.264, so it stands for a GPU that has no other codec.
+    let built = |place: &str| program().with_file_name(place);
+    let double =
+        ["libnvenc_double.so", "examples/libnvenc_double.so"].map(built).into_iter().find(|it| it.is_file()).unwrap();
+    let mut command = Studio::new().command(program(), "doctor --full --nvenc-library");
+    let run = Run::of(
+        command.arg(double).current_dir("/").env("CUDA_VISIBLE_DEVICES", "").env("NVENC_DOUBLE", "without=hevc,av1"),
+    );
+
+    assert_eq!(run.status, Some(0), "{run:#?}");
+    for mode in [
+        "constant QP",
+        "VBR",
+        "CBR",
+        "best preset",
+        "B-frames, lookahead",
+        "low latency",
+        "4:4:4",
+        "lossless",
+        "keyframe request",
+    ] {
+        for encoder in ["NVENC H.264", "libx265"] {
+            assert_eq!(finding(&run, &format!("{encoder}, {mode}")).0, "ok", "{run:#?}");
+        }
+    }
+    assert_eq!(finding(&run, "libx265, 10 bits").0, "ok");
+    assert_eq!([finding(&run, "NVENC HEVC").0, finding(&run, "libsvtav1, lossless").0], ["no", "no"]);
+    assert_eq!(finding(&run, "a context each"), ("no", "see driver"));
+}

@@ -5,11 +5,23 @@ use vidlane::internal::jobs::doctor::{self, Finding, Verdict};
 
 use crate::terminal::{self, Terminal};
 
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also try each codec in each mode, and real encoding with shared and separate contexts
+    #[arg(long)]
+    full: bool,
+
+    /// For tests: a stand-in for NVENC's library, which needs no GPU
+    #[arg(long, hide = true)]
+    nvenc_library: Option<std::path::PathBuf>,
+}
+
 /// Prints a report. It fails only if something is there and broken: a machine with no GPU is healthy.
-pub fn run(terminal: &Terminal) -> Result<()> {
+pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     let mut findings: Vec<Finding> = Vec::new();
+    let width = if args.full { 32 } else { 12 };
     let mut printed = Ok(());
-    doctor::examine(&terminal.stop, &mut |finding| {
+    doctor::examine(args.full, args.nvenc_library.as_deref(), &terminal.stop, &mut |finding| {
         let mark = match finding.verdict {
             Verdict::Works => "ok",
             Verdict::Missing => "no",
@@ -20,7 +32,7 @@ pub fn run(terminal: &Terminal) -> Result<()> {
             findings.iter().find(|earlier| finding.verdict != Verdict::Works && earlier.detail == finding.detail);
         let detail = earlier.map_or_else(|| finding.detail.clone(), |earlier| format!("see {}", earlier.subject));
         if printed.is_ok() {
-            printed = terminal::print(&format!("{:<12} {mark:<6} {detail}", finding.subject));
+            printed = terminal::print(&format!("{:<width$} {mark:<6} {detail}", finding.subject));
         }
         findings.push(finding);
     })?;

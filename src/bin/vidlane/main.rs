@@ -2,14 +2,17 @@
 
 mod bench;
 mod doctor;
+mod logging;
 mod picture_args;
 mod terminal;
 mod transcode;
 mod values;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
+use tracing::Level;
 use vidlane::Error;
 
 use crate::terminal::Terminal;
@@ -28,30 +31,39 @@ struct Cli {
     /// Print only warnings and errors
     #[arg(short, long, global = true, conflicts_with = "verbose", display_order = 900)]
     quiet: bool,
+
+    /// Write a timeline of each frame's stages, for ui.perfetto.dev
+    #[arg(long, value_name = "FILE", global = true, display_order = 900)]
+    trace: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Transcode a video file, or raw frames
     Transcode(Box<transcode::Args>),
-    /// Measure this machine
-    Bench(bench::Args),
+    /// Measure this machine: contexts, overlap, start-up, cameras or kernels
+    Bench(Box<bench::Args>),
     /// Try the GPU and each encoder, and say how to fix what doesn't work
-    Doctor,
+    Doctor(doctor::Args),
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = Terminal::take_over(cli.verbose, cli.quiet).and_then(|terminal| match cli.command {
-        Command::Transcode(args) => transcode::run(*args, &terminal),
-        Command::Bench(args) => bench::run(args, &terminal),
-        Command::Doctor => doctor::run(&terminal),
-    });
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
     terminal::complain("error", &format!("{error:#}"));
     ExitCode::from(match error.downcast_ref() {
         Some(Error::Config { .. }) => 2,
         Some(Error::Aborted) => 130,
         _ => 1,
     })
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    let terminal = Terminal::take_over(cli.verbose, cli.quiet)?;
+    let trace = logging::start(if cli.verbose > 1 { Level::DEBUG } else { Level::WARN }, cli.trace.as_deref())?;
+    let outcome = match cli.command {
+        Command::Transcode(args) => transcode::run(*args, &terminal),
+        Command::Bench(args) => bench::run(*args, &terminal),
+        Command::Doctor(args) => doctor::run(&args, &terminal),
+    };
+    outcome.and(trace.map_or(Ok(()), logging::Trace::finish))
 }

@@ -9,7 +9,6 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
-use tracing::Level;
 use vidlane::internal::av;
 use vidlane::internal::os::{self, Signal};
 
@@ -24,13 +23,6 @@ impl Terminal {
     /// Must come before any thread starts.
     pub fn take_over(verbose: u8, quiet: bool) -> Result<Self> {
         av::take_over_logging();
-        let level = if verbose > 1 { Level::DEBUG } else { Level::WARN };
-        tracing_subscriber::fmt()
-            .with_max_level(level)
-            .with_writer(io::stderr)
-            .with_target(false)
-            .without_time()
-            .init();
 
         // Once SIGXFSZ is caught, a file that outgrows its limit is an error like any other. SIGHUP stays ignored
         // under `nohup`.
@@ -57,6 +49,12 @@ impl Terminal {
         if !self.quiet {
             let _ = writeln!(io::stderr(), "{}", printable(message));
         }
+    }
+
+    /// A bar that counts to 100 and says what is under way, and that only a terminal shows.
+    pub fn percent_bar(&self) -> ProgressBar {
+        let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(100) };
+        bar.with_style(ProgressStyle::with_template("{bar:30} {pos:>3}% {msg}").expect("the template is well-formed"))
     }
 
     /// A bar that counts frames, and that only a terminal shows.

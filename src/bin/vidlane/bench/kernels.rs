@@ -1,4 +1,4 @@
-//! `vidlane bench`.
+//! `vidlane bench kernels`.
 
 use anyhow::Result;
 use serde_json::json;
@@ -7,29 +7,15 @@ use vidlane::internal::jobs::bench_kernels::{Bench, Case, Selection, Timing};
 use vidlane::internal::video::Size;
 use vidlane::{BackendChoice, Error};
 
+use super::BACKENDS;
 use crate::terminal::{self, Terminal};
 use crate::values::{self, one_of};
-
-const BACKENDS: &[(&str, BackendChoice)] =
-    &[("auto", BackendChoice::Auto), ("gpu", BackendChoice::Gpu), ("cpu", BackendChoice::Cpu)];
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(clap::Subcommand)]
-enum Command {
-    /// Time each format and operation, beside a plain copy
-    Kernels(KernelArgs),
-}
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   vidlane bench kernels
   vidlane bench kernels v210 lanczos --size 1920x1080")]
-struct KernelArgs {
+pub struct Args {
     /// Time every case whose name holds one of these [default: each format to NV12, and each operation]
     #[arg(value_name = "TEXT")]
     names: Vec<String>,
@@ -55,13 +41,7 @@ struct KernelArgs {
     json: bool,
 }
 
-pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
-    match args.command {
-        Command::Kernels(args) => kernels(&args, terminal),
-    }
-}
-
-fn kernels(args: &KernelArgs, terminal: &Terminal) -> Result<()> {
+pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     let cases = match &args.names[..] {
         [] if args.all => Selection::All,
         [] => Selection::Typical,

@@ -1,0 +1,82 @@
+//! Notes when each frame reaches the end of its pipeline.
+
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Workload;
+use crate::config::{Codec, Output};
+use crate::engine::Wiring;
+use crate::error::Result;
+use crate::pipeline::Chosen;
+use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place};
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// Nanoseconds on the benchmarks' clock. A frame's time is when it was due, so its latency needs no other record.
+pub fn now() -> i64 {
+    EPOCH.elapsed().as_nanos() as i64
+}
+
+pub fn span(from: i64, to: i64) -> Duration {
+    Duration::from_nanos((to - from).max(0) as u64)
+}
+
+/// One frame's journey.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub due: i64,
+    pub done: i64,
+}
+
+/// The arrivals at one pipeline's end.
+#[derive(Clone, Default)]
+pub struct Meter(Arc<Mutex<Vec<Arrival>>>);
+
+impl Meter {
+    /// An output that ends here: after the workload's encoder, or else after conversion, with frames left at `place`.
+    pub fn output(&self, workload: &Workload, place: Place) -> Wiring {
+        let meter = self.clone();
+        workload.encoded(move |packet| meter.note(packet.pts())).map(Wiring::from).unwrap_or_else(|| {
+            let meter = self.clone();
+            Wiring::from(Output::callback(|_| {})).encoder(Box::new(move |request: &EncodeRequest| {
+                let pixels = request.format.pixels.for_hardware().unwrap_or(request.format.pixels);
+                let info = EncoderInfo::simple("none", Codec::H264.name(), pixels, place);
+                Ok(Chosen { encoder: Box::new(Probe { info, meter }), reason: "only conversion is measured".into() })
+            }))
+        })
+    }
+
+    /// The arrivals since the last call.
+    pub fn take(&self) -> Vec<Arrival> {
+        std::mem::take(&mut self.0.lock())
+    }
+
+    fn note(&self, due: i64) {
+        self.0.lock().push(Arrival { due, done: now() });
+    }
+}
+
+/// Stands where NVENC would: it takes the same surfaces, waits for each, and gives an empty packet.
+struct Probe {
+    info: EncoderInfo,
+    meter: Meter,
+}
+
+impl Encoder for Probe {
+    fn info(&self) -> &EncoderInfo {
+        &self.info
+    }
+
+    fn encode(&mut self, picture: Picture, index: i64, keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
+        picture.wait()?;
+        self.meter.note(picture.stamp.ticks);
+        coded.push(Coded { data: Default::default(), index, decode_index: index, keyframe });
+        Ok(())
+    }
+
+    fn flush(&mut self, _coded: &mut Vec<Coded>) -> Result<()> {
+        Ok(())
+    }
+}
