@@ -24,14 +24,15 @@ INLINE int missing_sample(const Arguments& args, int c, const Component& compone
     const auto change = [&](const Plane& other) { return abs(at(other, -1) - above) + abs(at(other, 1) - below); };
     const int across_fields = abs(at(before, 0) - at(after, 0));
     const int motion = max(across_fields, max(change(previous), change(next))) >> 1;
-    if (motion == 0) return still;
 
-    const int upper = pair(-2) >> 1, lower = pair(2) >> 1;
+    const int upper = pair(-2) >> 1, lower = pair(2) >> 1, far_above = at(current, -3), far_below = at(current, 3);
+    const bool peaks = upper > max(far_above, above) && still > max(above, below) && lower > max(below, far_below);
+    const bool dips = upper < min(far_above, above) && still < min(above, below) && lower < min(below, far_below);
+    if (motion == 0 && !peaks && !dips) return still;
     const int crest = min(still - max(above, below), max(upper - above, lower - below));
     const int trough = min(min(above, below) - still, max(above - upper, below - lower));
     const int leeway = max(motion, max(crest, trough));
 
-    const int far_above = at(current, -3), far_below = at(current, 3);
     int guess = 72 * (above + below) - 8 * (far_above + far_below);
     if (abs(above - below) > across_fields) guess += 12 * pair(0) - 8 * (pair(-2) + pair(2)) + 2 * (pair(-4) + pair(4));
     const int overshoot = min(abs(far_above - above), abs(far_below - below));

@@ -60,13 +60,17 @@ fn deinterlacing_keeps_up_with_yadif() {
 }
 
 #[test]
-fn deinterlacing_leaves_a_still_picture_alone() {
-    let (studio, mut rng) = (Studio::new(), Rng::with_seed(1));
-    let frame: Vec<u8> = (0..32 * 24 * 3 / 2).map(|_| rng.u8(..)).collect();
-    studio.write("still.raw", &frame.repeat(3));
-    assert!(
-        studio.frames("still.raw --input-format yuv420p --input-size 32x24 --deinterlace field") == frame.repeat(6)
-    );
+fn deinterlacing_keeps_still_detail_but_not_a_still_comb() {
+    let studio = Studio::new();
+    let deinterlaced = |rows: [u8; 16]| {
+        studio.write("still.raw", &rows.repeat(3));
+        let frames = studio.frames("still.raw --input-format gray --input-size 1x16 --lossless --deinterlace field");
+        assert_eq!(frames.len(), 6 * 16);
+        [frames[32..48].to_vec(), frames[48..64].to_vec()]
+    };
+    let lines = [9, 9, 9, 200, 9, 9, 9, 9, 200, 9, 200, 9, 9, 50, 90, 130];
+    assert_eq!(deinterlaced(lines), [lines; 2]);
+    assert_eq!(deinterlaced(std::array::from_fn(|y| [40, 160][y % 2])), [[40; 16], [160; 16]]);
 }
 
 /// Full-range 10-bit RGB in BT.709's gamut, for a BT.2020 signal.

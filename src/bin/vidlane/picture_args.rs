@@ -140,7 +140,8 @@ pub struct PictureArgs {
     #[arg(long, default_value = "auto", value_name = "WHEN", ignore_case = true, value_parser = one_of(TONE_MAPPING))]
     tone_map: ToneMapping,
 
-    /// The brightness of a PQ source that tone mapping takes to white [default: 1000]
+    /// The brightness of a PQ source that tone mapping takes to white [default: the file's brightest pixel, else its
+    /// mastering display's peak, else 1000]
     #[arg(long, value_name = "NITS")]
     hdr_peak: Option<f32>,
 

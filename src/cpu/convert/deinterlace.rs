@@ -139,12 +139,15 @@ impl Column {
         let change = |[other_above, other_below]: [i32; 2]| (other_above - above).abs() + (other_below - below).abs();
         let across_fields = (self.before[2] - self.after[2]).abs();
         let motion = across_fields.max(change(self.previous)).max(change(self.next)) >> 1;
-        if motion == 0 {
+
+        // Motion can hide from those differences. It then shows as a comb: the woven rows zigzag. Where nothing at
+        // all changes, a short zigzag is more likely fine detail, so there it takes all seven rows.
+        let (upper, lower) = (pairs[1] >> 1, pairs[3] >> 1);
+        let peaks = (upper > far_above.max(above)) & (still > above.max(below)) & (lower > below.max(far_below));
+        let dips = (upper < far_above.min(above)) & (still < above.min(below)) & (lower < below.min(far_below));
+        if (motion == 0) & !peaks & !dips {
             return still;
         }
-
-        // Motion can hide from those differences. It then shows as a comb: the woven rows zigzag.
-        let (upper, lower) = (pairs[1] >> 1, pairs[3] >> 1);
         let crest = (still - above.max(below)).min((upper - above).max(lower - below));
         let trough = (above.min(below) - still).min((above - upper).max(below - lower));
         let leeway = motion.max(crest).max(trough);
