@@ -91,7 +91,7 @@ fn what_would_be_lost_is_named() {
     let cases = [
         (Rgb24, size, "", "RGB is rounded to YCbCr"),
         (Uyvy, size, "--chroma 420", "chroma is resampled"),
-        (I420, size, "--rotate 90", "chroma is resampled"),
+        (I420, size, "--crop 64x32+1+0", "chroma is resampled"),
         (I420, size, "--output-range full --output-matrix bt709", "the matrix is changed; the range is changed"),
         (I420, size, "--deinterlace frame", "deinterlacing replaces"),
         (I420, Size::new(71, 64), "", "71x64 becomes 72x64"),

@@ -8,7 +8,7 @@ use super::geometry::Geometry;
 use super::{ChromaFilter, Front, Pass, Recolour, ToneMap, Work};
 use crate::config::{Deinterlace, Transform};
 use crate::error::{Error, Result};
-use crate::video::{Colour, FieldOrder, PixelFormat, Size, VideoFormat};
+use crate::video::{Colour, FieldOrder, PixelFormat, Siting, Size, VideoFormat};
 
 const DEFAULT_PEAK_NITS: f32 = 1000.0;
 
@@ -36,6 +36,9 @@ impl Conversion {
         };
 
         let mut picture = *source;
+        if geometry.displaces(source.colour.siting) && target.colour.siting == Siting::Centre {
+            picture.colour.siting = Siting::Centre;
+        }
         if let PixelFormat::Bayer(_, packing) = source.pixels
             && target.sensor.keeps_mosaic
         {

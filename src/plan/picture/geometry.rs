@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::config::{Filter, Rect, Rotation, Transform};
-use crate::video::{Rational, Size, VideoFormat};
+use crate::video::{Rational, Siting, Size, VideoFormat};
 
 /// A crop, one of the eight ways to turn and flip it, and its place in the target.
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +66,12 @@ impl Geometry {
     /// Whether any pixel ends up elsewhere than it was.
     pub fn moves(&self, source: Size) -> bool {
         self.scales || self.transpose || self.reverse != [false; 2] || self.crop.size != source
+    }
+
+    /// Whether chroma that is sited so would end up in another place among the pixels that it covers.
+    pub fn displaces(&self, siting: Siting) -> bool {
+        let [across, down] = siting.is_centred();
+        self.transpose && across != down || self.reverse[0] && !across || self.reverse[1] && !down
     }
 
     /// The steps in words.

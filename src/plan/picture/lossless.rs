@@ -1,7 +1,7 @@
 //! What a lossless output is made of, and what even it can't keep.
 
 use super::geometry::Geometry;
-use super::{Carrier, Conversion, ToneMap};
+use super::{Carrier, Conversion, Pass, ToneMap, Work};
 use crate::config::{Chroma, Codec, Transform};
 use crate::error::{Error, Result};
 use crate::video::{Model, PixelFormat, VideoFormat};
@@ -67,10 +67,9 @@ pub fn losses(conversion: &Conversion, transform: &Transform) -> Vec<String> {
     let (natural, geometry) = (Geometry::natural(source, transform), Geometry::fitted(source, target, transform));
     let (depth, kept_depth) = (source.pixels.depth(), target.pixels.depth());
     let has_chroma = from.model == Model::Yuv;
-    let subsampled = has_chroma && from.subsampling() != [0, 0];
-    let [across, down] = from.subsampling().map(|halvings| 1 << halvings);
-    let crop_splits_chroma = geometry.crop.x % across != 0 || geometry.crop.y % down != 0;
-    let turned = geometry.transpose || geometry.reverse != [false; 2];
+    let filters_chroma =
+        |pass: &Pass| matches!(&pass.work, Work::Resample(plan) if plan.taps[1].iter().any(|taps| taps.count > 1));
+    let resamples_chroma = from.subsampling() != to.subsampling() || conversion.passes.iter().any(filters_chroma);
 
     let causes = [
         (kept_depth < depth, format!("the lowest {} of {depth} bits are dropped", depth.saturating_sub(kept_depth))),
@@ -87,10 +86,7 @@ pub fn losses(conversion: &Conversion, transform: &Transform) -> Vec<String> {
         (ToneMap::is_needed(source, target), "HDR is tone-mapped".to_owned()),
         (conversion.needs_neighbours(), "deinterlacing replaces every other row".to_owned()),
         (geometry.scales, format!("the picture is scaled to {}", target.size)),
-        (
-            has_chroma && from.subsampling() != to.subsampling() || subsampled && (turned || crop_splits_chroma),
-            "chroma is resampled".to_owned(),
-        ),
+        (has_chroma && resamples_chroma && !geometry.scales, "chroma is resampled".to_owned()),
     ];
     let causes: Vec<_> = causes.into_iter().filter_map(|(applies, cause)| applies.then_some(cause)).collect();
 

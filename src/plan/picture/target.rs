@@ -126,6 +126,10 @@ fn colour(
     if tone_maps || !same_grid(0) || colour.siting == Siting::TopLeft && !same_grid(1) {
         colour.siting = Siting::Left;
     }
+    // Turned chroma is moved whole, not blurred. No tag says where it then sits, but the centre is within half a pixel.
+    if same_grid(0) && Geometry::natural(source, transform).displaces(source.colour.siting) {
+        colour.siting = Siting::Centre;
+    }
     colour.matrix = transform.matrix.unwrap_or(colour.matrix);
     colour.range = transform.range.unwrap_or(if lossless { colour.range } else { Range::Limited });
     Ok(colour)
