@@ -4,7 +4,7 @@
 #include <device.cuh>
 
 #define UNROLL _Pragma("unroll")
-// Keeps the PTX small. The loader takes the pragma out, so the driver may still unroll once it knows the count.
+// Keeps the PTX small. The loader can take the pragma out, so that the driver unrolls once it knows the count.
 #define NO_UNROLL _Pragma("unroll 1")
 
 INLINE int clamp(int value, int low, int high) { return max(min(value, high), low); }

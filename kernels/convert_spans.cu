@@ -2,6 +2,7 @@
 //
 // A thread makes one span of one chroma row, and of the one or two luma rows that go with it. It needs
 // aligned rows and whole spans; convert_cells.cu does the rest.
+#define STREAMING
 #include "spans.cuh"
 
 struct Shape {

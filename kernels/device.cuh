@@ -34,10 +34,17 @@ INLINE u32 permute(u32 low, u32 high, u32 selector) {
     return bytes;
 }
 
-// Reads a picture or a table, which nothing writes while the kernel runs.
+// Kernels read only what nothing writes while they run. One that touches each byte once defines STREAMING, and
+// its data then leaves the caches first, which is worth a twentieth of the bandwidth.
+#ifdef STREAMING
+template <class T> INLINE T load(Address address) { return __ldcs(reinterpret_cast<const T*>(address)); }
+template <class T> INLINE void store(Address address, T value) { __stcs(reinterpret_cast<T*>(address), value); }
+#else
 template <class T> INLINE T load(Address address) { return __ldg(reinterpret_cast<const T*>(address)); }
-
-template <class T> INLINE void store(Address address, T value) { *static_cast<T*>(__cvta_global_to_generic(address)) = value; }
+template <class T> INLINE void store(Address address, T value) {
+    *static_cast<T*>(__cvta_global_to_generic(address)) = value;
+}
+#endif
 
 template <class T> INLINE T* shared_memory() {
     extern __shared__ uint4 shared[];

@@ -44,6 +44,16 @@ INLINE void load_thirds(Words& words, Address row, const Component& c, int index
     UNROLL for (int i = 0; i < 6; i++) words[i] = __funnelshift_r(words[i] << spare, i < 5 ? words[i + 1] : 0, skip + spare);
 }
 
+// Eight 10-bit samples are two words and a half. The half comes last in an even span, and first in an odd one.
+INLINE void load_ten_bytes(Words& words, Address from, bool is_odd) {
+    const Address whole = from + (is_odd ? 2 : 0);
+    const u32 first = load<u32>(whole), second = load<u32>(whole + 4), half = load<u16>(from + (is_odd ? 0 : 8));
+    const u32 selector = is_odd ? 0x1076 : 0x3210;
+    words[0] = permute(first, half << 16, selector);
+    words[1] = permute(second, first, selector);
+    words[2] = permute(half, second, selector);
+}
+
 INLINE void load_span(Words& words, Address row, const Component& c, int bytes, int index) {
     const Address from = row + u32(index * bytes);
     if (c.per_group == 3) {
@@ -60,11 +70,10 @@ INLINE void load_span(Words& words, Address row, const Component& c, int bytes, 
         }
     } else if (bytes % 4 == 0) {
         UNROLL for (int i = 0; i < 3 && 4 * i < bytes; i++) words[i] = load<u32>(from + 4 * i);
+    } else if (bytes == 10) {
+        load_ten_bytes(words, from, index & 1);
     } else {
-        UNROLL for (int i = 0; i < 5 && 2 * i < bytes; i++) {
-            const u32 half = load<u16>(from + 2 * i);
-            words[i / 2] = i % 2 ? permute(words[i / 2], half, 0x5410) : half;
-        }
+        words[0] = load<u16>(from);
     }
     if (!c.byte_swap) return;
     UNROLL for (int i = 0; i < MAX_SPAN_WORDS; i++) words[i] = permute(words[i], 0, 0x0123);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use vidlane::internal::cpu;
+use vidlane::internal::cuda::Ptx;
 use vidlane::internal::cuda::convert::Program;
 use vidlane::internal::jobs::bench_kernels::cases;
 use vidlane::internal::plan::picture::Conversion;
@@ -144,7 +145,7 @@ fn every_format_of_a_usual_size_takes_one_span_kernel() {
 fn loading_fills_in_every_mark_in_the_ptx() {
     for case in cases().iter().rev().step_by(7) {
         for module in Program::new(&case.conversion(Size::new(96, 8)).unwrap()).modules {
-            let ptx = module.ptx();
+            let ptx = module.text();
             assert!(ptx.contains(&format!(".entry {}(", module.name())));
             assert!(!ptx.contains("// shape") && !ptx.contains("// pick"), "{} for {}", module.name(), case.name());
         }

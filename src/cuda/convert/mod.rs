@@ -37,8 +37,7 @@ impl Converter {
     /// Loads the kernels that the conversion needs.
     pub fn new(context: &Arc<Context>, conversion: &Conversion) -> Result<Self> {
         let program = Program::new(conversion);
-        let load = |module: &Module| Kernel::load_made(context, &module.key(), module.name(), || module.ptx());
-        let kernels = program.modules.iter().map(load).collect::<Result<_>>()?;
+        let kernels = Kernel::load_all(context, &program.modules)?;
         let tables = (!program.tables.is_empty()).then(|| DeviceBuffer::from_values(context, &program.tables));
         let scratch = (program.scratch_bytes > 0).then(|| DeviceBuffer::new(context, program.scratch_bytes));
         Ok(Self { kernels, tables: tables.transpose()?, scratch: scratch.transpose()?, program })

@@ -16,6 +16,8 @@ const WARPS: u32 = 8;
 const GROUP: u32 = 4;
 /// The source columns that a tile should read at most: a span for each thread of a warp.
 const TILE_COLUMNS: u32 = WARP * SPAN as u32;
+/// Unrolled, short filters run a fifth faster, and longer ones only take more registers.
+const MAX_UNROLLED_TAPS: u32 = 8;
 /// What every GPU gives a block without being asked.
 const MAX_SHARED_BYTES: u32 = 48 << 10;
 
@@ -95,7 +97,9 @@ impl Resampler {
             taps: plan.taps.each_ref().map(|axes| axes.each_ref().map(|taps| taps.count as u32)),
         };
         let tables = plan.taps.each_ref().map(|axes| axes.each_ref().map(|taps| append(&mut program.tables, taps)));
-        let module = program.add(Module::new(embed!("resample"), &shape));
+        let mut module = Module::new(embed!("resample"), &shape);
+        module.unrolls = shape.taps.as_flattened().iter().all(|&taps| taps <= MAX_UNROLLED_TAPS);
+        let module = program.add(module);
         Self { module, grid, spans, whole_spans: pass.source.size.width / SPAN as u32, tilings, tables }
     }
 

@@ -52,7 +52,7 @@ impl Spans {
             let loadable = match component.packing.per_group {
                 3 => (slots, bytes) == (16, 24),
                 per_group => {
-                    slots.is_multiple_of(per_group) && matches!(bytes, 2 | 4 | 6 | 8 | 10 | 12 | 16 | 24 | 32 | 48)
+                    slots.is_multiple_of(per_group) && matches!(bytes, 2 | 4 | 8 | 10 | 12 | 16 | 24 | 32 | 48)
                 }
             };
             wirings[c] = loadable.then(|| Wiring {
@@ -66,7 +66,8 @@ impl Spans {
 
     /// Whether the source's rows start where the kernels' loads need them to.
     pub fn can_load(&self, source: &Picture) -> bool {
-        let is_aligned = |c, bytes: u32| bytes == 0 || source.is_aligned(c, 1 << bytes.trailing_zeros().min(4));
+        let widest_load = |bytes: u32| if bytes == 10 { 4 } else { 1 << bytes.trailing_zeros().min(4) };
+        let is_aligned = |c, bytes| bytes == 0 || source.is_aligned(c, widest_load(bytes));
         self.wirings.iter().enumerate().all(|(c, wiring)| is_aligned(c, wiring.bytes))
     }
 }

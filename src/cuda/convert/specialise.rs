@@ -17,13 +17,13 @@ use bytemuck::Pod;
 
 use crate::cuda::Ptx;
 
-/// What keeps a loop rolled until its count is known.
+/// What keeps a loop rolled, in the PTX and by default in the machine code too.
 const NO_UNROLL: &str = r#".pragma "nounroll";"#;
 
-/// The PTX of the kernel with this name, which is also that of its source file.
+/// A kernel's name, which is also that of its source file, and its PTX.
 macro_rules! embed {
     ($name:literal) => {
-        crate::cuda::Ptx { name: $name, text: include_str!(concat!("../../../kernels/ptx/", $name, ".ptx")) }
+        ($name, include_str!(concat!("../../../kernels/ptx/", $name, ".ptx")))
     };
 }
 pub(super) use embed;
@@ -31,32 +31,36 @@ pub(super) use embed;
 /// A kernel, and the job that it is to be compiled for.
 #[derive(Clone, Debug)]
 pub struct Module {
-    template: Ptx,
+    name: &'static str,
+    template: &'static str,
     /// The kernel's `Shape` struct.
     pub shape: Vec<i32>,
+    /// Whether the driver may unroll loops now that it knows their counts. That takes it up to twice as long.
+    pub(super) unrolls: bool,
 }
 
 impl Module {
-    pub(super) fn new(template: Ptx, shape: &impl Pod) -> Self {
-        Self { template, shape: bytemuck::cast_slice(bytemuck::bytes_of(shape)).to_vec() }
+    pub(super) fn new((name, template): (&'static str, &'static str), shape: &impl Pod) -> Self {
+        Self { name, template, shape: bytemuck::cast_slice(bytemuck::bytes_of(shape)).to_vec(), unrolls: false }
+    }
+}
+
+impl Ptx for Module {
+    fn key(&self) -> String {
+        format!("{} {} {:x?}", self.name, self.unrolls, self.shape)
     }
 
-    pub fn name(&self) -> &'static str {
-        self.template.name
+    fn name(&self) -> &'static str {
+        self.name
     }
 
-    /// Equal for modules with equal PTX.
-    pub fn key(&self) -> String {
-        format!("{}{:x?}", self.name(), self.shape)
-    }
-
-    pub fn ptx(&self) -> String {
+    fn text(&self) -> String {
         let word = |line: &str| Some(self.shape[line.split_once("// shape ")?.1.parse::<usize>().ok()?]);
-        let lines = self.template.text.lines();
+        let lines = self.template.lines();
         let words: HashMap<_, _> = lines.clone().filter_map(|line| Some((written(line)?, word(line)?))).collect();
 
-        let mut ptx = String::with_capacity(self.template.text.len());
-        for line in lines.filter(|line| *line != NO_UNROLL) {
+        let mut ptx = String::with_capacity(self.template.len());
+        for line in lines.filter(|line| !self.unrolls || *line != NO_UNROLL) {
             let _ = match (written(line), word(line), line.split_once("// pick ")) {
                 (Some(register), Some(word), _) => writeln!(ptx, "mov.b32 {register}, {word};"),
                 (Some(register), _, Some((_, choice))) => {
@@ -90,7 +94,7 @@ mod tests {
                     mov.b32 %r8, %nctaid.z; // shape 0\n\
                     mov.b32 %r9, %r1; // pick %r7 of %r1 %r2 %r3\n\
                     mov.b32 %f1, %r9;\n";
-        let module = Module::new(Ptx { name: "test", text }, &[-5, 2]);
-        assert_eq!(module.ptx(), "mov.b32 %r7, 2;\nmov.b32 %r8, -5;\nmov.b32 %r9, %r3;\nmov.b32 %f1, %r9;\n");
+        let module = Module::new(("test", text), &[-5, 2]);
+        assert_eq!(module.text(), "mov.b32 %r7, 2;\nmov.b32 %r8, -5;\nmov.b32 %r9, %r3;\nmov.b32 %f1, %r9;\n");
     }
 }

@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 
 use bytemuck::Pod;
 use libloading::Library;
-use vidlane::internal::cuda::Grid;
 use vidlane::internal::cuda::convert::{Launcher, Program};
+use vidlane::internal::cuda::{Grid, Ptx};
 use vidlane::internal::plan::picture::Conversion;
 use vidlane::internal::video::Window;
 
