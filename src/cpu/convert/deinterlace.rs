@@ -130,6 +130,7 @@ struct Column {
 }
 
 impl Column {
+    /// It masks rather than branches, so that it can be vectorised.
     #[inline(always)]
     fn missing(&self) -> i32 {
         let [far_above, above, below, far_below] = self.own;
@@ -145,18 +146,14 @@ impl Column {
         let (upper, lower) = (pairs[1] >> 1, pairs[3] >> 1);
         let peaks = (upper > far_above.max(above)) & (still > above.max(below)) & (lower > below.max(far_below));
         let dips = (upper < far_above.min(above)) & (still < above.min(below)) & (lower < below.min(far_below));
-        if (motion == 0) & !peaks & !dips {
-            return still;
-        }
         let crest = (still - above.max(below)).min((upper - above).max(lower - below));
         let trough = (above.min(below) - still).min((above - upper).max(below - lower));
-        let leeway = motion.max(crest).max(trough);
+        let leeway = motion.max(crest).max(trough) & -i32::from((motion > 0) | peaks | dips);
 
         // A cubic through this field, plus the fine vertical detail that only the other fields can show.
-        let mut guess = 72 * (above + below) - 8 * (far_above + far_below);
-        if (above - below).abs() > across_fields {
-            guess += 12 * pairs[2] - 8 * (pairs[1] + pairs[3]) + 2 * (pairs[0] + pairs[4]);
-        }
+        let cubic = 72 * (above + below) - 8 * (far_above + far_below);
+        let detail = 12 * pairs[2] - 8 * (pairs[1] + pairs[3]) + 2 * (pairs[0] + pairs[4]);
+        let guess = cubic + (detail & -i32::from((above - below).abs() > across_fields));
         // Beside a flat area, as in captions and graphics, any overshoot would show as ringing.
         let overshoot = (far_above - above).abs().min((far_below - below).abs());
         let guess = ((guess + 64) >> 7).max(above.min(below) - overshoot).min(above.max(below) + overshoot);

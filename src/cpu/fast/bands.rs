@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::strided::Strided;
 use crate::cpu::convert::Step;
 use crate::plan::picture::Pass;
 use crate::video::{PlaneMut, PlaneShape, Planes, PlanesMut, Rows, Window};
@@ -31,9 +32,20 @@ pub enum Threads {
     Exactly(usize),
 }
 
+impl Threads {
+    fn count(self, pass: &Pass, pixels_per_thread: usize) -> usize {
+        let [from, to] = [pass.source.size, pass.target.size].map(|size| size.width as usize * size.height as usize);
+        let wanted = match self {
+            Self::AtMost(count) => count.min(from.max(to) / pixels_per_thread),
+            Self::Exactly(count) => count,
+        };
+        wanted.clamp(1, (pass.target.size.height as usize).div_ceil(UNIT_ROWS))
+    }
+}
+
 /// One thread's part in a pass, with its scratch memory. What it writes to a row never depends on the band.
 pub trait Worker: Clone + Send + 'static {
-    /// The least work that is worth a thread: about a third of a millisecond.
+    /// The least work that is worth a thread: a few tenths of a millisecond.
     const PIXELS_PER_THREAD: usize;
 
     fn run(&mut self, source: &Window<Planes<'_>>, band: &mut Band<'_>);
@@ -61,11 +73,26 @@ impl<'a> Band<'a> {
         self.planes[plane].row(y - top)
     }
 
-    /// Rows `y` and `y + 1` of the first plane.
-    pub fn two_rows(&mut self, y: usize) -> [&mut [u8]; 2] {
-        let PlaneMut { bytes, rows } = &mut self.planes[0];
-        let starts = [y, y + 1].map(|y| rows.offset(y - self.rows.start));
-        bytes.get_disjoint_mut(starts.map(|start| start..start + rows.shape.row_bytes)).expect("rows don't overlap")
+    #[inline]
+    pub fn plane(&mut self, plane: usize) -> Strided<&mut [u8]> {
+        let top = self.rows_of(plane).start;
+        Strided::writing(&mut self.planes[plane], top)
+    }
+
+    /// Two of the chroma planes.
+    pub fn both(&mut self, planes: [usize; 2]) -> [Strided<&mut [u8]>; 2] {
+        let top = self.rows_of(planes[0]).start;
+        self.planes.get_disjoint_mut(planes).expect("the planes differ").map(|plane| Strided::writing(plane, top))
+    }
+
+    /// Luma's rows `y` and `y + 1`, and their row in each chroma plane. The last is empty where there is only one.
+    #[inline]
+    pub fn rows_of_420(&mut self, y: usize) -> [&mut [u8]; 4] {
+        let [PlaneMut { bytes, rows }, first, rest @ ..] = &mut self.planes[..] else { panic!("4:2:0 has chroma") };
+        let y = y - self.rows.start;
+        let span = |y| rows.offset(y)..rows.offset(y) + rows.shape.row_bytes;
+        let [upper, lower] = bytes.get_disjoint_mut([span(y), span(y + 1)]).expect("rows don't overlap");
+        [upper, lower, first.row(y / 2), rest.first_mut().map_or(&mut [], |second| second.row(y / 2))]
     }
 
     fn split_at(mut self, y: usize) -> (Self, Self) {
@@ -93,13 +120,7 @@ fn split_plane(PlaneMut { bytes, rows }: PlaneMut<'_>, above: usize) -> (PlaneMu
 /// The step that runs copies of a worker side by side, if there is a worker.
 pub fn share<W: Worker>(pass: &Pass, threads: Threads, worker: Option<W>) -> Option<Box<dyn Step>> {
     let worker = worker?;
-    let pixels = [pass.source.size, pass.target.size].map(|size| size.width as usize * size.height as usize);
-    let wanted = match threads {
-        Threads::AtMost(count) => count.min(pixels[0].max(pixels[1]) / W::PIXELS_PER_THREAD),
-        Threads::Exactly(count) => count,
-    };
-    let height = pass.target.size.height as usize;
-    let count = wanted.clamp(1, height.div_ceil(UNIT_ROWS));
+    let (count, height) = (threads.count(pass, W::PIXELS_PER_THREAD), pass.target.size.height as usize);
     let pool = if count > 1 { POOL.as_ref() } else { None };
     let workers = vec![worker; if pool.is_some() { count } else { 1 }];
     Some(Box::new(Shared { workers, pool, height, halvings: pass.target.pixels.describe().subsampling()[1] }))
@@ -131,4 +152,23 @@ fn divide<W: Worker>(pool: &ThreadPool, workers: &mut [W], source: &Window<Plane
     let y = band.rows.start + band.rows.len().div_ceil(UNIT_ROWS) * first.len() / count * UNIT_ROWS;
     let (upper, lower) = band.split_at(y);
     pool.join(|| divide(pool, first, source, upper), || divide(pool, second, source, lower));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Transform;
+    use crate::plan::picture::Conversion;
+    use crate::video::{PixelFormat, Size, VideoFormat};
+
+    #[test]
+    fn threads_are_limited_by_the_cores_the_work_and_the_rows() {
+        let count = |cores, width, height| {
+            let format = VideoFormat::new(PixelFormat::Nv12, Size::new(width, height));
+            let conversion = Conversion::new(&format, &format, &Transform::new()).unwrap();
+            Threads::AtMost(cores).count(&conversion.passes[0], 250_000)
+        };
+        assert_eq!([count(16, 640, 480), count(16, 1920, 1080), count(16, 16_384, 64)], [1, 8, 2]);
+        assert_eq!([count(0, 1920, 1080), count(1, 1920, 1080), count(3, 1920, 1080)], [1, 1, 3]);
+    }
 }

@@ -7,13 +7,13 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use super::line::Block;
-use super::simd::{NOTHING, Simd, Vector};
+use super::simd::{LANES, NOTHING, Simd, Vector};
 use crate::video::{Component, Plane, Planes};
 
 const MAX_LOADS: usize = 4;
 
 /// Where a byte of a vector comes from: which of the planes, and where in its row.
-pub type Origin = Option<(usize, usize)>;
+type Origin = Option<(usize, usize)>;
 
 #[derive(Clone)]
 pub struct Gather {
@@ -38,21 +38,20 @@ struct Phase {
 /// Takes the vectors of a row.
 pub trait Consumer<S: Simd, const ROWS: usize> {
     /// Comes before the vectors of each phase.
-    #[inline(always)]
-    fn begin(&mut self, _phase: usize) {}
+    fn begin(&mut self, phase: usize);
 
     /// Takes the vector with this index from each of the rows.
     fn take(&mut self, index: usize, vectors: [S::Vector; ROWS]);
 }
 
 impl Gather {
-    /// For `width` samples of each component, which take turns, at `SIZE` bytes a sample.
+    /// For `width` samples of each component, which take turns, at two bytes a sample.
     ///
     /// `bytes_of` says where in a row the bytes of a component's sample lie. `None` if they lie too far apart.
-    pub fn new<const SIZE: usize>(
+    pub fn new(
         components: &[Component],
         width: usize,
-        bytes_of: impl Fn(&Component, usize) -> [Option<usize>; SIZE],
+        bytes_of: impl Fn(&Component, usize) -> [Option<usize>; 2],
     ) -> Option<Self> {
         let Component { step, packing, .. } = components[0];
         if components.iter().any(|other| (other.step, other.packing) != (step, packing)) {
@@ -61,11 +60,11 @@ impl Gather {
         let mut planes: Vec<_> = components.iter().map(|component| component.plane).collect();
         planes.dedup();
         let origin = |byte: usize| -> Origin {
-            let (x, turn) = (byte / SIZE / components.len(), byte / SIZE % components.len());
-            Some((turn % planes.len(), bytes_of(&components[turn], x)[byte % SIZE]?))
+            let (x, turn) = (byte / 2 / components.len(), byte / 2 % components.len());
+            Some((turn % planes.len(), bytes_of(&components[turn], x)[byte % 2]?))
         };
 
-        let per_vector = size_of::<Block>() / SIZE / components.len();
+        let per_vector = LANES / components.len();
         let period = (1..=packing.per_group).find(|n| (n * per_vector * step).is_multiple_of(packing.per_group))?;
         let phases = (0..period).map(|phase| Phase::new(from_fn(|byte| origin(32 * phase + byte)), planes.len()));
         let (phases, loads): (Vec<_>, Vec<_>) = phases.collect::<Option<_>>()?;
@@ -120,7 +119,7 @@ impl Gather {
 
         let (period, advance) = (self.phases.len(), self.advance);
         for (number, phase) in self.phases.iter().enumerate() {
-            let rounds_before = |index: usize| (index + period - 1 - number) / period;
+            let rounds_before = |index: usize| if period == 1 { index } else { (index + period - 1 - number) / period };
             let (first, end) = (rounds_before(vectors.start), rounds_before(vectors.end));
             let Some(last) = end.checked_sub(1) else { continue };
 
@@ -187,6 +186,7 @@ impl Spare {
         Self(vec![0; reach])
     }
 
+    #[inline]
     pub fn row<'a>(&'a mut self, plane: &Plane<'a>, y: usize) -> &'a [u8] {
         let rest = &plane.bytes[plane.rows.offset(y)..];
         rest.get(..self.0.len()).unwrap_or_else(|| {

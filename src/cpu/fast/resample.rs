@@ -11,9 +11,10 @@ use std::sync::Arc;
 use super::bands::{Band, Worker};
 use super::line::{Block, Line};
 use super::outlet::{Outlet, Storage};
+use super::route::{of_picked_samples, only_picks};
 use super::simd::{LANES, Simd, vectorised};
 use super::strip::{Across, Columns, Down, Tile, transpose};
-use crate::plan::picture::{Pass, Resample};
+use crate::plan::picture::{Mix, Pass, Resample};
 use crate::video::{Planes, Window};
 
 #[derive(Clone)]
@@ -33,6 +34,8 @@ struct Scaler {
     across: Arc<Across>,
     /// Those that are not in a black bar.
     shown_rows: Range<usize>,
+    /// Whether samples only change places, and so need no arithmetic.
+    only_moves: bool,
     /// The strip's samples: a vector for each output across.
     finished: Line<Tile>,
 }
@@ -73,8 +76,9 @@ impl<S: Simd> Resampler<S> {
     fn write_turned(&self, band: &mut Band<'_>, outlet: &Outlet, left: usize) {
         let (simd, finished, storage) = (self.simd, self.finished(outlet), outlet.storage);
         vectorised!(simd, {
-            for y in band.rows_of(outlet.plane) {
-                store(simd, finished, y, (storage, band.row(outlet.plane, y), left / LANES));
+            let (rows, mut plane) = (band.rows_of(outlet.plane), band.plane(outlet.plane));
+            for y in rows {
+                store(simd, finished, y, (storage, plane.row(y), left / LANES));
             }
         });
     }
@@ -126,7 +130,12 @@ impl Scaler {
             Some(component) => Some(Down::new(component, pass.source.size, down, plan.shifts[c])?),
             None => None,
         };
+        let keeps_values = |mix: Mix| (mix.weights.iter().sum(), mix.bias, mix.shift) == (1, 0, 0);
         Some(Self {
+            only_moves: reader.is_some()
+                && only_picks(across)
+                && only_picks(down)
+                && of_picked_samples(&pass.mixes[c], plan.shifts[c]).is_some_and(keeps_values),
             down: reader,
             across: Arc::new(Across::new(across, plan, pass.mixes[c], c)),
             shown_rows: down.shown.clone(),
@@ -144,6 +153,14 @@ impl Scaler {
         columns: &mut Columns,
     ) {
         let tiles = self.across.tiles_read(&outputs);
+        if let Some(down) = self.down.as_mut().filter(|_| self.only_moves) {
+            for y in top..self.shown_rows.end.min(top + LANES) {
+                down.pick(simd, source, y, tiles.clone(), columns[0].blocks_mut());
+            }
+            transpose(simd, &mut columns[0][tiles]);
+            return self.across.pick(columns[0].blocks(), outputs, self.finished.blocks_mut());
+        }
+
         let is_shown = |lane: usize| self.down.is_some() && self.shown_rows.contains(&(top + lane));
         let shown: [bool; LANES] = from_fn(is_shown);
 

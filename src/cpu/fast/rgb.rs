@@ -1,117 +1,87 @@
-//! Packed 8-bit RGB to 8-bit 4:2:0, in one sweep over each two rows.
+//! The arithmetic from packed 8-bit RGB to 4:2:0.
 
 use std::array::from_fn;
 
 use bytemuck::cast;
 
-use super::bands::{Band, Worker};
-use super::gather::Spare;
-use super::line::{Block, Line};
-use super::outlet::{Outlet, Storage, put};
+use super::line::Block;
 use super::simd::{NOTHING, Simd, Vector, vectorised};
-use crate::plan::picture::{ChromaKind, Front, Mix, Pass, Recolour};
-use crate::video::{Model, Packing, Planes, Window};
-
-/// The pixels across that one round makes: 16 in each half, in four quarters.
-const ROUND: usize = 32;
+use super::two_rows::{Kernel, Made, ROUND, Sweep};
+use crate::plan::picture::{ChromaKind, Mix, Pass, Work};
+use crate::video::Model;
 
 #[derive(Clone)]
-pub struct RgbConverter<S> {
-    simd: S,
-    /// The bytes of a pixel.
+pub struct PackedRgb {
+    /// The bytes of a pixel, and which of them are red, green and blue.
     step: usize,
+    slots: [usize; 3],
     /// From four pixels' bytes to [`Pixels`].
     shuffles: [Block; 2],
     mixes: [Mix; 3],
-    outlets: Vec<Outlet>,
-    spares: [Spare; 2],
-    chroma: [Line<u16>; 2],
 }
 
-impl<S: Simd> RgbConverter<S> {
+/// How much earlier than its four pixels a high half is loaded, so that a round reads nothing beyond its own.
+const fn skew(step: usize) -> usize {
+    16 - 4 * step
+}
+
+impl PackedRgb {
     /// `None` if the pass is any other.
-    pub fn new(simd: S, pass: &Pass, plan: &Recolour) -> Option<Self> {
-        let (description, outlets) = (pass.source.pixels.describe(), Outlet::all(&pass.target));
-        let (from, to, components) = (pass.source.size, pass.target.size, description.components());
-        let step = components[0].step;
+    pub fn new(pass: &Pass) -> Option<Self> {
+        let Work::Recolour(plan) = &pass.work else { return None };
+        let description = pass.source.pixels.describe();
+        let (components, step) = (description.components(), description.components()[0].step);
         let is_short = |mix: &Mix| mix.narrow == 0 && mix.weights.iter().all(|&weight| i16::try_from(weight).is_ok());
         let fits = description.model == Model::Rgb
             && matches!(step, 3 | 4)
-            && components.iter().all(|c| (c.plane, c.step, c.packing) == (0, step, Packing::BYTE))
-            && matches!(plan.front, Front::Samples)
-            && plan.chroma.map(|filter| filter.kind) == [ChromaKind::Smooth, ChromaKind::Average]
-            && pass.mixes.iter().all(|mix| is_short(mix) && !mix.dither)
-            && outlets[0].storage == Storage::Byte
-            && [(to.width, from.width), (to.height, from.height)].iter().all(|(to, from)| to % 2 == 0 && to <= from);
+            && plan.chroma[0].kind == ChromaKind::Smooth
+            && pass.mixes.iter().all(is_short);
         fits.then_some(())?;
 
-        let byte = |c: usize, pixel: usize| (components[c].first + pixel % 4 * step) as u8;
+        let slots = from_fn(|c| components[c].first);
+        let byte = |c: usize, pixel: usize| (slots[c] + pixel % 4 * step + pixel / 4 * skew(step)) as u8;
         let red_green: [_; 8] = from_fn(|pixel| [byte(0, pixel), NOTHING, byte(1, pixel), NOTHING]);
         let blue: [_; 8] = from_fn(|pixel| [byte(2, pixel), NOTHING, NOTHING, NOTHING]);
-        let width = to.width as usize;
-        Some(Self {
-            simd,
-            step,
-            shuffles: [cast(red_green), cast(blue)],
-            mixes: pass.mixes,
-            outlets,
-            spares: from_fn(|_| Spare::new(width.next_multiple_of(ROUND) * step + 4)),
-            chroma: from_fn(|_| Line::new(width / 2)),
-        })
+        Some(Self { step, slots, shuffles: [cast(red_green), cast(blue)], mixes: pass.mixes })
     }
 
-    /// Writes two rows of luma, and leaves their chroma in `chroma`.
-    fn sweep<const STEP: usize>(&mut self, source: &Planes<'_>, y: usize, [upper, lower]: [&mut [u8]; 2]) {
-        let simd = self.simd;
+    fn run<S: Simd, const BYTES: usize>(&self, simd: S, sweep: Sweep<'_>) {
+        // The first column stands in for the one before it.
+        let [red, green, blue] =
+            self.slots.map(|slot| sweep.source.iter().map(|row| i32::from(row[slot])).sum::<i32>());
         vectorised!(simd, {
-            let [upper_spare, lower_spare] = &mut self.spares;
-            let rows = [upper_spare.row(&source[0], y), lower_spare.row(&source[0], y + 1)];
-            let ahead = 2 * source[0].rows.stride;
+            let mut before = Pixels { red_green: simd.splat32(red | green << 16), blue: simd.splat32(blue) };
             let shuffles = [simd.load(&self.shuffles[0]), simd.load(&self.shuffles[1])];
             let [luma, cb, cr] = &self.mixes;
             let (luma, cb, cr) = (Weights::new(simd, luma), Weights::new(simd, cb), Weights::new(simd, cr));
-            let [cb_row, cr_row] = &mut self.chroma;
-            let chroma = cb_row.blocks_mut().iter_mut().zip(cr_row.blocks_mut());
-
-            // The first column stands in for the one before it.
-            let first_column = |c: usize| i32::from(rows[0][c]) + i32::from(rows[1][c]);
-            let [red, green, blue] = [(0, 0), (0, 2), (1, 0)].map(|(k, at)| first_column(self.shuffles[k][at].into()));
-            let mut before = Pixels { red_green: simd.splat32(red | green << 16), blue: simd.splat32(blue) };
-
-            for (round, (cb_block, cr_block)) in chroma.take(upper.len().div_ceil(ROUND)).enumerate() {
-                let window = round * ROUND * STEP..round * ROUND * STEP + (ROUND - 4) * STEP + 16;
-                let bytes = [&rows[0][window.clone()], &rows[1][window]];
-                for bytes in bytes {
-                    simd.prefetch(bytes, ahead);
-                    simd.prefetch(bytes, ahead + 64);
-                }
-                let left = Eight::read::<S, STEP>(simd, bytes, 0, shuffles, &luma);
-                let right = Eight::read::<S, STEP>(simd, bytes, 8, shuffles, &luma);
-                put(upper, round, left.luma[0].pack_u8(right.luma[0]).bytes());
-                put(lower, round, left.luma[1].pack_u8(right.luma[1]).bytes());
-
-                let sums = [left.smooth(right.odd.slide_halves(before)), right.smooth(left.odd)];
-                before = right.odd;
-                *cb_block = cb.apply(sums).min16(simd.splat16(255)).bytes();
-                *cr_block = cr.apply(sums).min16(simd.splat16(255)).bytes();
-            }
+            sweep.run::<S, BYTES>(
+                simd,
+                #[inline(always)]
+                |rows| {
+                    let left = Eight::read(simd, rows, 0, shuffles, &luma);
+                    let right = Eight::read(simd, rows, 8, shuffles, &luma);
+                    let sums = [left.smooth(right.odd.slide_halves(before)), right.smooth(left.odd)];
+                    before = right.odd;
+                    let luma = [left.luma[0].pack_u8(right.luma[0]), left.luma[1].pack_u8(right.luma[1])];
+                    Made { luma, chroma: cb.apply(sums).pack_u8(cr.apply(sums)) }
+                },
+            );
         });
     }
 }
 
-impl<S: Simd> Worker for RgbConverter<S> {
+impl Kernel for PackedRgb {
     const PIXELS_PER_THREAD: usize = 1_000_000;
 
-    fn run(&mut self, source: &Window<Planes<'_>>, band: &mut Band<'_>) {
-        for y in band.rows.clone().step_by(2) {
-            match self.step {
-                3 => self.sweep::<3>(&source.current, y, band.two_rows(y)),
-                _ => self.sweep::<4>(&source.current, y, band.two_rows(y)),
-            }
-            let samples = [&[], self.chroma[0].blocks(), self.chroma[1].blocks()];
-            for outlet in &self.outlets[1..] {
-                outlet.write(self.simd, band.row(outlet.plane, y / 2), samples);
-            }
+    fn chroma_byte(&self, component: usize, x: usize) -> usize {
+        8 * component + x
+    }
+
+    fn sweep<S: Simd>(&self, simd: S, sweep: Sweep<'_>) {
+        if self.step == 3 {
+            self.run::<S, { 3 * ROUND }>(simd, sweep)
+        } else {
+            self.run::<S, { 4 * ROUND }>(simd, sweep)
         }
     }
 }
@@ -152,17 +122,18 @@ struct Eight<V> {
 impl<V: Vector> Eight<V> {
     /// From column `x` of each half of a round.
     #[inline(always)]
-    fn read<S: Simd<Vector = V>, const STEP: usize>(
+    fn read<S: Simd<Vector = V>, const BYTES: usize>(
         simd: S,
-        rows: [&[u8]; 2],
+        rows: [&[u8; BYTES]; 2],
         x: usize,
         shuffles: [V; 2],
         luma: &Weights<V>,
     ) -> Self {
+        let step = BYTES / ROUND;
         let mut pixels = [[Pixels { red_green: shuffles[0], blue: shuffles[1] }; 2]; 2];
         for (pixels, row) in pixels.iter_mut().zip(rows) {
             for (four, x) in pixels.iter_mut().zip([x, x + 4]) {
-                let bytes = simd.load_halves(&row[x * STEP..], &row[(x + ROUND / 2) * STEP..]);
+                let bytes = simd.load_halves(&row[x * step..], &row[(x + ROUND / 2) * step - skew(step)..]);
                 *four = Pixels { red_green: bytes.shuffle8(shuffles[0]), blue: bytes.shuffle8(shuffles[1]) };
             }
         }
@@ -199,7 +170,7 @@ impl<V: Vector> Weights<V> {
 
     #[inline(always)]
     fn apply(&self, [left, right]: [Pixels<V>; 2]) -> V {
-        self.weigh(left).pack_u16(self.weigh(right))
+        self.weigh(left).pack_i16(self.weigh(right))
     }
 
     #[inline(always)]

@@ -71,6 +71,18 @@ impl Down {
         self.held.fill(None);
     }
 
+    /// Leaves row `y` in its lane of these tiles, as it is in the source, where it is one row there.
+    pub fn pick<S: Simd>(
+        &mut self,
+        simd: S,
+        source: &Planes<'_>,
+        y: usize,
+        tiles: Range<usize>,
+        columns: &mut [Block],
+    ) {
+        self.unpacker.read(simd, source, self.taps.starts[y] as usize, tiles, (&mut columns[y % LANES..], LANES));
+    }
+
     /// Leaves row `y` in its lane of these tiles.
     pub fn make_row<S: Simd>(
         &mut self,
@@ -95,22 +107,28 @@ impl Down {
 
         let Self { shift, low_bits, .. } = *self;
         let start = (1 << (shift - 1)) + (i32::from(self.centre) << Taps::BITS);
-        let windows = self.ring[tiles.start * slots..].chunks_exact(slots);
+        let ring = &self.ring[tiles.start * slots..];
         let (weights, lane) = (self.weights.as_chunks().0, y % LANES);
         vectorised!(simd, {
-            let start = [simd.splat32(start); 2];
+            let (start, shift, lane) = ([simd.splat32(start); 2], shift, lane % LANES);
             if let [high, low] = parts {
                 let mask = simd.splat32((1 << low_bits) - 1);
-                for (tile, window) in tiles.zip(windows) {
+                for (tile, window) in tiles.zip(ring.chunks_exact(slots)) {
                     let [a, b] = weigh(simd, window, weights, start);
                     high[tile][lane] = a.shr32(shift + low_bits).pack_i16(b.shr32(shift + low_bits)).bytes();
                     low[tile][lane] = a.shr32(shift).and(mask).pack_i16(b.shr32(shift).and(mask)).bytes();
                 }
             } else {
-                for (tile, window) in parts[0][tiles].iter_mut().zip(windows) {
-                    let [a, b] = weigh(simd, window, weights, start);
-                    tile[lane] = a.shr32(shift).pack_i16(b.shr32(shift)).bytes();
-                }
+                unrolled(
+                    weights.len(),
+                    #[inline(always)]
+                    |pairs| {
+                        for (tile, window) in parts[0][tiles].iter_mut().zip(ring.chunks_exact(2 * pairs)) {
+                            let [a, b] = weigh(simd, window, &weights[..pairs], start);
+                            tile[lane] = a.shr32(shift).pack_i16(b.shr32(shift)).bytes();
+                        }
+                    },
+                );
             }
         });
     }
@@ -148,26 +166,61 @@ impl Across {
         finished: &mut [Block],
     ) {
         let starts = wide_blocks(|lane| if shown_rows[lane] { 0 } else { self.black });
+        let clip = |x: usize| x.clamp(outputs.start, outputs.end);
+        let shown = clip(self.shown.start)..clip(self.shown.end);
         vectorised!(simd, {
-            let (high, low, pairs, shown) = (high.blocks(), low.blocks(), self.count.div_ceil(2), self.shown.clone());
+            let (high, low, starts) = (high.blocks(), low.blocks(), load_wide(simd, &starts));
             let mixer = Mixer::new(simd, &self.mix, [self.mix.weights.iter().sum()]);
-            let (starts, black, zero) = (load_wide(simd, &starts), simd.splat32(self.black), simd.splat32(0));
-            let taps =
-                self.starts[outputs.clone()].iter().zip(self.weights[outputs.start * pairs..].chunks_exact(pairs));
-            for ((x, finished), (&first, weights)) in outputs.clone().zip(&mut finished[outputs]).zip(taps) {
-                let window = first as usize..first as usize + 2 * pairs;
-                let sums = if !shown.contains(&x) {
-                    [black; 2]
-                } else if low_bits == 0 {
-                    weigh(simd, &high[window], weights, starts)
-                } else {
-                    let ([a, b], unit) =
-                        (weigh(simd, &high[window.clone()], weights, [zero; 2]), simd.splat32(1 << low_bits));
-                    weigh(simd, &low[window], weights, [a.mul32(unit).add32(starts[0]), b.mul32(unit).add32(starts[1])])
-                };
-                *finished = mixer.apply([sums], load_wide(simd, &self.offsets[x % 4])).bytes();
+            for x in (outputs.start..shown.start).chain(shown.end..outputs.end) {
+                finished[x] =
+                    mixer.apply([[simd.splat32(self.black); 2]], load_wide(simd, &self.offsets[x % 4])).bytes();
             }
+            unrolled(
+                self.count.div_ceil(2),
+                #[inline(always)]
+                |pairs| {
+                    let taps =
+                        self.starts[shown.clone()].iter().zip(self.weights[shown.start * pairs..].chunks_exact(pairs));
+                    for ((x, finished), (&first, weights)) in shown.clone().zip(&mut finished[shown]).zip(taps) {
+                        let window = first as usize..first as usize + 2 * pairs;
+                        let mut sums = starts;
+                        if low_bits == 0 {
+                            sums = weigh(simd, &high[window], weights, sums);
+                        } else {
+                            let [a, b] = weigh(simd, &high[window.clone()], weights, [simd.splat32(0); 2]);
+                            let unit = simd.splat32(1 << low_bits);
+                            sums = weigh(
+                                simd,
+                                &low[window],
+                                weights,
+                                [a.mul32(unit).add32(sums[0]), b.mul32(unit).add32(sums[1])],
+                            );
+                        }
+                        *finished = mixer.apply([sums], load_wide(simd, &self.offsets[x % 4])).bytes();
+                    }
+                },
+            );
         });
+    }
+
+    /// Takes these outputs as they are, where each is one column and the mix changes nothing.
+    pub fn pick(&self, columns: &[Block], outputs: Range<usize>, finished: &mut [Block]) {
+        for (finished, &x) in finished[outputs.clone()].iter_mut().zip(&self.starts[outputs]) {
+            *finished = columns[x as usize];
+        }
+    }
+}
+
+/// Compiles `body` apart for the usual numbers of pairs, so that its loops over them unroll.
+#[inline(always)]
+fn unrolled(pairs: usize, body: impl FnOnce(usize)) {
+    match pairs {
+        1 => body(1),
+        2 => body(2),
+        3 => body(3),
+        4 => body(4),
+        5 => body(5),
+        _ => body(pairs),
     }
 }
 

@@ -99,11 +99,13 @@ impl ToneMapper {
 /// The index of some light in a table that goes by its square root.
 ///
 /// A cast would round down too, but its handling of what is out of range keeps it from being vectorised. Adding 2²³
-/// leaves the whole number in the low bits.
+/// leaves the nearest whole number in the low bits.
 #[inline(always)]
 fn root_index(light: f32) -> u16 {
+    const WHOLE: f32 = 8_388_608.0;
     let position = light.clamp(0.0, 1.0).sqrt() * ToneMap::LAST as f32 + 0.5;
-    (position.floor() + 8_388_608.0).to_bits() as u16
+    let nearest = position + WHOLE;
+    (nearest.to_bits() - u32::from(nearest - WHOLE > position)) as u16
 }
 
 #[inline(always)]

@@ -17,7 +17,8 @@ pub struct Unpacker {
     gather: Gather,
     /// For each of the gather's phases.
     multipliers: Vec<Block>,
-    packing: Packing,
+    /// The first of the components, from the first of the columns.
+    leader: Component,
 }
 
 /// Takes a row's samples.
@@ -48,7 +49,8 @@ impl Unpacker {
             1u16 << (16 - field.bits - packing.bit(field, slot) % 8)
         };
         let of_phase = |phase| cast::<[u16; LANES], _>(from_fn(|lane| multiplier(phase * LANES + lane)));
-        Some(Self { multipliers: (0..gather.period()).map(of_phase).collect(), gather, packing })
+        let leader = Component { first: slot(&components[0], 0), ..components[0] };
+        Some(Self { multipliers: (0..gather.period()).map(of_phase).collect(), gather, leader })
     }
 
     /// Hands over these vectors of the sum of one or two rows, in no set order.
@@ -61,7 +63,7 @@ impl Unpacker {
         vectors: Range<usize>,
         sink: impl Sink<S>,
     ) {
-        let (low_bits, high_bits) = (self.packing.low.bits as u32, self.packing.high.bits as u32);
+        let (low_bits, high_bits) = (self.leader.packing.low.bits as u32, self.leader.packing.high.bits as u32);
         let cutter = Cutter {
             simd,
             multipliers: &self.multipliers,
@@ -73,7 +75,7 @@ impl Unpacker {
         self.gather.run(simd, source, ys, vectors, cutter);
     }
 
-    /// Reads these vectors of row `y`, and leaves them `spacing` blocks apart.
+    /// Reads these vectors of a lone component's row `y`, and leaves them `spacing` blocks apart.
     pub fn read<S: Simd>(
         &mut self,
         simd: S,
@@ -82,8 +84,52 @@ impl Unpacker {
         vectors: Range<usize>,
         (blocks, spacing): (&mut [Block], usize),
     ) {
-        vectorised!(simd, { self.run(simd, source, [y], vectors, Spaced { blocks, spacing }) });
+        let Component { plane, first, step, packing, .. } = self.leader;
+        let (row, offset, mask) = (source[plane].row(y), packing.high.offset, self.leader.max() as u16);
+        let (start, sink) = (first + vectors.start * LANES * step, Spaced { blocks, spacing });
+        if step > 1 && S::SHUFFLES || packing != Packing::BYTE && !is_word(&packing) {
+            vectorised!(simd, { self.run(simd, source, [y], vectors, sink) });
+        } else if packing == Packing::BYTE {
+            read_slots(simd, &row[start..], step, vectors, sink, u16::from);
+        } else {
+            let cut = move |word| u16::from_le_bytes(word) >> offset & mask;
+            read_slots(simd, &row.as_chunks().0[start..], step, vectors, sink, cut);
+        }
     }
+}
+
+/// Whether each slot is within a little-endian word of its own.
+pub fn is_word(packing: &Packing) -> bool {
+    *packing == Packing::single(16, packing.high.offset, packing.high.bits)
+}
+
+/// Reads slots that need no shuffling, or any bytes or words where shuffles are slow.
+fn read_slots<S: Simd, T: Copy>(
+    simd: S,
+    slots: &[T],
+    step: usize,
+    vectors: Range<usize>,
+    Spaced { blocks, spacing }: Spaced<'_>,
+    cut: impl Fn(T) -> u16 + Copy,
+) {
+    vectorised!(simd, {
+        let (whole, cut) = (if step == 1 { slots.as_chunks::<LANES>().0 } else { &[] }, cut);
+        let mut index = vectors.start;
+        for slots in whole.iter().take(vectors.len()) {
+            let mut samples = [0; LANES];
+            for (sample, &slot) in samples.iter_mut().zip(slots) {
+                *sample = cut(slot);
+            }
+            blocks[index * spacing] = cast(samples);
+            index += 1;
+        }
+        for (index, slots) in (index..vectors.end).zip(slots.chunks(LANES * step).skip(index - vectors.start)) {
+            let samples = blocks[index * spacing].as_chunks_mut().0;
+            for (lane, sample) in samples.iter_mut().enumerate().take(slots.len().div_ceil(step)) {
+                *sample = cut(slots[lane * step]).to_ne_bytes();
+            }
+        }
+    });
 }
 
 /// Unpacks one component's rows, and keeps the last few.

@@ -68,6 +68,9 @@ pub(super) use vectorised;
 pub trait Simd: Copy + Send + 'static {
     type Vector: Vector;
 
+    /// Whether [`Vector::shuffle8`] is an instruction. If not, plain loops are faster.
+    const SHUFFLES: bool;
+
     /// See [`vectorised`].
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
 
@@ -131,6 +134,8 @@ pub trait Vector: Copy {
     /// Each 32-bit lane moves up by one, and the last of `before` comes first.
     fn slide32(self, before: Self) -> Self;
 
+    /// The first eight bytes of each half, and the last eight.
+    fn unzip_quarters(self) -> [[u8; 16]; 2];
     /// The two low halves, and the two high halves.
     fn zip_halves(self, other: Self) -> [Self; 2];
     /// The high half of `before`, and then the low half of this.

@@ -1,5 +1,7 @@
 //! The vector operations as plain Rust, for any processor. The compiler vectorises most of them.
 
+use std::array::from_fn;
+
 use bytemuck::{Pod, cast};
 
 use super::{NOTHING, Simd, Vector};
@@ -13,6 +15,8 @@ pub struct Bytes([u8; 32]);
 
 impl Simd for Portable {
     type Vector = Bytes;
+
+    const SHUFFLES: bool = false;
 
     #[inline(never)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -50,6 +54,19 @@ impl Bytes {
     fn lanewise<T: Pod, const N: usize>(self, other: Self, operation: impl Fn(T, T) -> T) -> Self {
         let (a, b): ([T; N], [T; N]) = (cast(self.0), cast(other.0));
         Self::from_fn::<T, N>(|i| operation(a[i], b[i]))
+    }
+
+    #[inline]
+    fn clamp_to_words(self, least: i32, most: i32) -> [u8; 16] {
+        let lanes: [i32; 8] = cast(self.0);
+        cast::<[u16; 8], _>(from_fn(|i| lanes[i].clamp(least, most) as u16))
+    }
+
+    /// Each half has the lanes that came from that half of two vectors.
+    #[inline]
+    fn from_packed(first: [u8; 16], second: [u8; 16]) -> Self {
+        let [[a, b], [c, d]]: [[u64; 2]; 2] = cast([first, second]);
+        Self(cast([a, c, b, d]))
     }
 
     /// Makes lane `i` of each half from the `N` lanes of that half of both vectors.
@@ -145,22 +162,23 @@ impl Vector for Bytes {
 
     #[inline]
     fn pack_u8(self, other: Self) -> Self {
-        self.halfwise::<i16, 16, u8, 32>(other, |both, i| both[i].clamp(0, 255) as u8)
+        Self::from_packed(self.narrow(), other.narrow())
     }
 
     #[inline]
     fn pack_u16(self, other: Self) -> Self {
-        self.halfwise::<i32, 8, u16, 16>(other, |both, i| both[i].clamp(0, 65535) as u16)
+        Self::from_packed(self.clamp_to_words(0, 65535), other.clamp_to_words(0, 65535))
     }
 
     #[inline]
     fn pack_i16(self, other: Self) -> Self {
-        self.halfwise::<i32, 8, i16, 16>(other, |both, i| both[i].clamp(-32768, 32767) as i16)
+        Self::from_packed(self.clamp_to_words(-32768, 32767), other.clamp_to_words(-32768, 32767))
     }
 
     #[inline]
     fn narrow(self) -> [u8; 16] {
-        cast::<_, [i16; 16]>(self.0).map(|lane| lane.clamp(0, 255) as u8)
+        let lanes: [i16; 16] = cast(self.0);
+        from_fn(|i| lanes[i].clamp(0, 255) as u8)
     }
 
     #[inline]
@@ -178,6 +196,12 @@ impl Vector for Bytes {
     #[inline]
     fn slide32(self, before: Self) -> Self {
         before.halfwise::<i32, 8, i32, 8>(self, |both, i| both[3 + i])
+    }
+
+    #[inline]
+    fn unzip_quarters(self) -> [[u8; 16]; 2] {
+        let [a, b, c, d]: [u64; 4] = cast(self.0);
+        cast([a, c, b, d])
     }
 
     #[inline]

@@ -46,6 +46,8 @@ macro_rules! token {
     ($feature:literal, $vector:ty) => {
         type Vector = $vector;
 
+        const SHUFFLES: bool = true;
+
         #[inline(always)]
         fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
             #[target_feature(enable = $feature)]
@@ -173,6 +175,10 @@ vectors! {
         fn narrow(self) -> [u8; 16] {
             cast(detected!(_mm_packus_epi16(_mm256_castsi256_si128(self.0), _mm256_extracti128_si256::<1>(self.0))))
         }
+        fn unzip_quarters(self) -> [[u8; 16]; 2] {
+            let both = detected!(_mm256_permute4x64_epi64::<0b11_01_10_00>(self.0));
+            detected!([cast(_mm256_castsi256_si128(both)), cast(_mm256_extracti128_si256::<1>(both))])
+        }
         fn zip_halves(self, other: Self) -> [Self; 2] {
             let low = detected!(_mm256_permute2x128_si256::<0x20>(self.0, other.0));
             let high = detected!(_mm256_permute2x128_si256::<0x31>(self.0, other.0));
@@ -188,6 +194,9 @@ vectors! {
         }
         fn narrow(self) -> [u8; 16] {
             cast(detected!(_mm_packus_epi16(self.0, self.1)))
+        }
+        fn unzip_quarters(self) -> [[u8; 16]; 2] {
+            detected!([cast(_mm_unpacklo_epi64(self.0, self.1)), cast(_mm_unpackhi_epi64(self.0, self.1))])
         }
         fn zip_halves(self, other: Self) -> [Self; 2] {
             [Self(self.0, other.0), Self(self.1, other.1)]
