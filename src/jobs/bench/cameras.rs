@@ -133,7 +133,7 @@ fn blame(of_limit: f64, limit: &str, of_cpu: f64, has_encoder: bool) -> String {
         () if of_limit >= SATURATED.max(of_cpu) => format!("the {limit} rate"),
         () if of_cpu >= SATURATED => "the CPU".into(),
         () if has_encoder => "the encoder".into(),
-        () => "delays in scheduling, as no resource was full".into(),
+        () => "scheduling delays or other programs, as vidlane filled no resource".into(),
     }
 }
 

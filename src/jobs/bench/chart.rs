@@ -133,7 +133,7 @@ fn draw_panel(area: &Area<'_>, panel: &Panel, across: &str, steps: &[usize]) -> 
 }
 
 fn draw_bars(area: &Area<'_>, bars: &[(String, f64, String)]) -> Drawn {
-    const LABELS: i32 = 440;
+    const LABELS: i32 = 340;
     let room = f64::from(area.dim_in_pixel().0 as i32 - LABELS - 100);
     let top = bars.iter().map(|(_, value, _)| *value).fold(f64::MIN_POSITIVE, f64::max);
     for (y, (label, value, shown)) in (24..).step_by(32).zip(bars) {

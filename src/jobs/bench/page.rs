@@ -19,6 +19,7 @@ dd { margin: 0 }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums }
 th, td { padding: 0.2rem 0.6rem; text-align: right; border-bottom: 1px solid #e6e6e6 }
+td { white-space: nowrap }
 .text { text-align: left }";
 
 impl Report {

@@ -54,7 +54,7 @@ struct ContextsArgs {
     #[arg(long, value_name = "WAY,…", value_delimiter = ',', default_value = "copied,lent,device", ignore_case = true, value_parser = one_of(DELIVERIES))]
     frames: Vec<Delivery>,
 
-    /// How long each round is timed [default: 0.16, and 1 with an encoder]
+    /// How long each round is timed [default: 0.125, and 1 with an encoder]
     #[arg(long, value_parser = window)]
     seconds: Option<Duration>,
 
@@ -170,7 +170,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
             let workload = load.workload();
             let deliveries =
                 DELIVERIES.iter().map(|&(_, delivery)| delivery).filter(|it| frames.contains(it)).collect();
-            let window = seconds.unwrap_or(Duration::from_millis(if workload.encoder.is_some() { 1000 } else { 160 }));
+            let window = seconds.unwrap_or(Duration::from_millis(if workload.encoder.is_some() { 1000 } else { 125 }));
             let settings = contexts::Settings { workload, counts, deliveries, window, repeats };
             common.run(terminal, |session| contexts::run(&settings, session))
         }
