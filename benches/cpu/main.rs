@@ -32,7 +32,7 @@ fn compared() -> Vec<(Case, Option<Job>)> {
     let same = |function| Some(Job { function, less: "", last_argument: None });
     let less = |function, less| Some(Job { function, less, last_argument: None });
     let coarse = "BT.601 only, 8-bit weights, box chroma";
-    let turn = Job { function: "I420Rotate", less: "chroma is not re-sited", last_argument: Some(90) };
+    let turn = |degrees| Some(Job { function: "I420Rotate", less: "", last_argument: Some(degrees) });
     vec![
         (plain(Uyvy, Nv12), same("UYVYToNV12")),
         (plain(Uyvy, I420), same("UYVYToI420")),
@@ -60,7 +60,8 @@ fn compared() -> Vec<(Case, Option<Job>)> {
         (plain(Bayer(Pattern::Rggb, RawPacking::Bits8), I420), None),
         (case(I420, I420, Operation::Shrink(Filter::Bicubic)), None),
         (case(I420, I420, Operation::Shrink(Filter::Lanczos)), None),
-        (case(I420, I420, Operation::Rotate(Rotation::By90)), Some(turn)),
+        (case(I420, I420, Operation::Rotate(Rotation::By90)), turn(90)),
+        (case(I420, I420, Operation::Rotate(Rotation::By180)), turn(180)),
     ]
 }
 

@@ -7,7 +7,7 @@ use vidlane::internal::cpu::fast::{self, Level, Threads};
 use vidlane::internal::jobs::bench_kernels::cases;
 use vidlane::internal::plan::picture::Conversion;
 use vidlane::internal::video::{Names, Size, VideoFormat, Window};
-use vidlane::{Deinterlace, Filter, Rotation, Transfer, Transform};
+use vidlane::{Deinterlace, Filter, Rotation, Siting, Transfer, Transform};
 
 use crate::colour::with_random_colour;
 use crate::picture::{Picture, Placement, random_size};
@@ -77,6 +77,24 @@ fn every_width_is_the_same() {
         for width in 1..=100 {
             let [source, target] = [source, target].map(|pixels| VideoFormat::new(pixels, Size::new(width, 2)));
             assert_same_as_plain(&Conversion::new(&source, &target, &Transform::new()).unwrap(), &mut rng);
+        }
+    }
+}
+
+#[test]
+fn every_turn_and_flip_is_the_same() {
+    let mut rng = Rng::with_seed(5);
+    let rotations = [Rotation::None, Rotation::By90, Rotation::By180, Rotation::By270];
+    for (pixels, rotation) in [I420, Nv12, P010].into_iter().flat_map(|pixels| rotations.map(|turn| (pixels, turn))) {
+        for round in 0..12 {
+            let [x, y, width, height] = [4, 4, 80, 80].map(|most| 2 * rng.u32(1..most));
+            let mut source = VideoFormat::new(pixels, Size::new(x + width, y + height));
+            source.colour.siting = Siting::Centre;
+            let is_sideways = matches!(rotation, Rotation::By90 | Rotation::By270);
+            let size = if is_sideways { Size::new(height, width) } else { Size::new(width, height) };
+            let transform = Transform::new().crop(x, y, width, height).rotate(rotation).flip_vertical(round % 2 == 0);
+            let conversion = Conversion::new(&source, &VideoFormat { size, ..source }, &transform).unwrap();
+            assert_same_as_plain(&conversion, &mut rng);
         }
     }
 }

@@ -8,6 +8,7 @@
 //! | --- | --- |
 //! | [`two_rows`] | packed 8-bit 4:2:2 or RGB to 8-bit 4:2:0 |
 //! | [`repack`] | any in which each sample comes from one, or from two in a column |
+//! | [`turn`] | planes of bytes that are only turned or mirrored |
 //! | [`recolour`], [`resample`], [`deinterlace`] | all others of their kind |
 
 mod bands;
@@ -29,6 +30,7 @@ mod simd;
 mod strided;
 mod strip;
 mod tone_map;
+mod turn;
 mod two_rows;
 mod unpack;
 
@@ -42,6 +44,7 @@ use resample::Resampler;
 use rgb::PackedRgb;
 pub use simd::Level;
 use simd::{Portable, Simd};
+use turn::Turner;
 use two_rows::TwoRows;
 
 use super::convert::Step;
@@ -67,5 +70,6 @@ fn step_with<S: Simd>(simd: S, pass: &Pass, threads: Threads) -> Option<Box<dyn 
     share(pass, threads, TwoRows::new(simd, pass, Packed422::new(pass)))
         .or_else(|| share(pass, threads, TwoRows::new(simd, pass, PackedRgb::new(pass).filter(|_| S::SHUFFLES))))
         .or_else(|| share(pass, threads, Repacker::new(simd, pass)))
+        .or_else(|| share(pass, threads, Turner::new(simd, pass)))
         .or_else(general)
 }

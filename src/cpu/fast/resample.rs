@@ -11,10 +11,10 @@ use std::sync::Arc;
 use super::bands::{Band, Worker};
 use super::line::{Block, Line};
 use super::outlet::{Outlet, Storage};
-use super::route::{of_picked_samples, only_picks};
+use super::route::only_moves;
 use super::simd::{LANES, Simd, vectorised};
 use super::strip::{Across, Columns, Down, Tile, transpose};
-use crate::plan::picture::{Mix, Pass, Resample};
+use crate::plan::picture::{Pass, Resample};
 use crate::video::{Planes, Window};
 
 #[derive(Clone)]
@@ -130,12 +130,8 @@ impl Scaler {
             Some(component) => Some(Down::new(component, pass.source.size, down, plan.shifts[c])?),
             None => None,
         };
-        let keeps_values = |mix: Mix| (mix.weights.iter().sum(), mix.bias, mix.shift) == (1, 0, 0);
         Some(Self {
-            only_moves: reader.is_some()
-                && only_picks(across)
-                && only_picks(down)
-                && of_picked_samples(&pass.mixes[c], plan.shifts[c]).is_some_and(keeps_values),
+            only_moves: reader.is_some() && only_moves(pass, plan, c),
             down: reader,
             across: Arc::new(Across::new(across, plan, pass.mixes[c], c)),
             shown_rows: down.shown.clone(),

@@ -82,13 +82,20 @@ fn sources_and_mix(pass: &Pass, mixes: &[Mix; 3], outlet: &Outlet) -> Option<(Ve
     outlet.components.iter().all(|&c| own(c) == Some(mix)).then(|| (sources.collect(), mix))
 }
 
+/// Whether the samples of component `c` only change places.
+pub fn only_moves(pass: &Pass, plan: &Resample, c: usize) -> bool {
+    let keeps_values = |mix: Mix| (mix.weights.iter().sum(), mix.bias, mix.shift) == (1, 0, 0);
+    plan.taps[c.min(1)].iter().all(only_picks)
+        && of_picked_samples(&pass.mixes[c], plan.shifts[c]).is_some_and(keeps_values)
+}
+
 /// Whether each output is one sample.
-pub fn only_picks(taps: &Taps) -> bool {
+fn only_picks(taps: &Taps) -> bool {
     taps.count == 1 && taps.shown == (0..taps.starts.len())
 }
 
 /// The mix that makes of a sample what `mix` makes of it after two filters that only pick, with `shift` between them.
-pub fn of_picked_samples(mix: &Mix, shift: u32) -> Option<Mix> {
+fn of_picked_samples(mix: &Mix, shift: u32) -> Option<Mix> {
     let gain = Taps::BITS + Taps::BITS.checked_sub(shift)?;
     let cancelled = gain.min(mix.shift);
     let shift = mix.shift - cancelled;

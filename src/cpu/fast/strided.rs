@@ -46,6 +46,13 @@ impl<'a> Strided<&'a [u8]> {
     pub fn row(&self, y: usize) -> &'a [u8] {
         &self.bytes[self.span(y)]
     }
+
+    /// The bytes from `start` in row `y`.
+    #[inline(always)]
+    pub fn chunk<const N: usize>(&self, y: usize, start: usize) -> &'a [u8; N] {
+        let start = self.span(y).start + start;
+        &self.bytes[start..start + N].as_chunks().0[0]
+    }
 }
 
 impl<'a> Strided<&'a mut [u8]> {
@@ -58,5 +65,11 @@ impl<'a> Strided<&'a mut [u8]> {
     pub fn row(&mut self, y: usize) -> &mut [u8] {
         let span = self.span(y);
         &mut self.bytes[span]
+    }
+
+    #[inline(always)]
+    pub fn chunk<const N: usize>(&mut self, y: usize, start: usize) -> &mut [u8; N] {
+        let start = self.span(y).start + start;
+        &mut self.bytes[start..start + N].as_chunks_mut().0[0]
     }
 }

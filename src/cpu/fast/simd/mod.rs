@@ -128,6 +128,7 @@ pub trait Vector: Copy {
     fn narrow(self) -> [u8; 16];
 
     /// Lanes from each vector in turn. The results share them out as the packs gather them.
+    fn zip8(self, other: Self) -> [Self; 2];
     fn zip16(self, other: Self) -> [Self; 2];
     /// The even 32-bit lanes of one vector and then the other, and the odd ones.
     fn unzip32(self, other: Self) -> [Self; 2];

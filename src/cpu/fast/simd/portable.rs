@@ -182,6 +182,12 @@ impl Vector for Bytes {
     }
 
     #[inline]
+    fn zip8(self, other: Self) -> [Self; 2] {
+        let from = |first: usize| self.halfwise::<u8, 32, u8, 32>(other, |both, i| both[first + i / 2 + i % 2 * 16]);
+        [from(0), from(8)]
+    }
+
+    #[inline]
     fn zip16(self, other: Self) -> [Self; 2] {
         let from = |first: usize| self.halfwise::<u16, 16, u16, 16>(other, |both, i| both[first + i / 2 + i % 2 * 8]);
         [from(0), from(4)]

@@ -165,6 +165,7 @@ vectors! {
         shr32: _mm256_sra_epi32, _mm_sra_epi32;
     }
     pairs {
+        zip8: [_mm256_unpacklo_epi8, _mm256_unpackhi_epi8], [_mm_unpacklo_epi8, _mm_unpackhi_epi8];
         zip16: [_mm256_unpacklo_epi16, _mm256_unpackhi_epi16], [_mm_unpacklo_epi16, _mm_unpackhi_epi16];
         unzip32: [pick256::<EVEN>, pick256::<ODD>], [pick128::<EVEN>, pick128::<ODD>];
     }
