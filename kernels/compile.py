@@ -27,7 +27,7 @@ def refuse_negated_extremes(source: Path, ptx: str) -> None:
     """CUDA 13.0 compiles max(a, max(b, -c)) for Hopper as max(a, b, c), which only a run on that GPU would show."""
     for register in re.findall(r"neg\.s32\s+(%r\d+),", ptx):
         if re.search(rf"(min|max)\.s32 .*{register}\b", ptx):
-            sys.exit(f"{source}: some drivers miscompile the min or max of a negated value: subtract the other way round")
+            sys.exit(f"{source}: drivers miscompile min and max of a negated value: subtract the other way round")
 
 
 def compile_to_ptx(source: Path) -> str:

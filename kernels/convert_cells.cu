@@ -35,7 +35,8 @@ INLINE int filtered(const Format& format, const Picture& source, int c, const Ch
         const Address row = row_of(source.planes[c], clamp(down.first + j, 0, last_y));
         UNROLL for (int i = 0; i < 3; i++) {
             if (i >= tap_count(filters[0])) break;
-            sum += down.weights[j] * across.weights[i] * read_sample(row, component, clamp(across.first + i, 0, last_x));
+            sum +=
+                down.weights[j] * across.weights[i] * read_sample(row, component, clamp(across.first + i, 0, last_x));
         }
     }
     return sum;
@@ -46,7 +47,9 @@ INLINE Triple pixel_at(const Shape& shape, const Arguments& args, int x, int y) 
     const Format& format = shape.pass.source;
     const Size size = args.source.size;
     x = clamp(x, 0, size.width - 1), y = clamp(y, 0, size.height - 1);
-    const auto first = [&](int x, int y) { return read_sample(row_of(args.source.planes[0], y), format.components[0], x); };
+    const auto first = [&](int x, int y) {
+        return read_sample(row_of(args.source.planes[0], y), format.components[0], x);
+    };
 
     if (shape.front == DEMOSAIC) {
         return demosaic(shape.demosaic, args.develop, site_of(shape.demosaic, x, y), [&](int dx, int dy) {
@@ -68,7 +71,8 @@ KERNEL(256) void convert_cells(const Arguments args) {
 
     // Where chroma is filtered from whole pixels, a filter that smooths adds one to the left of the cell, or above it.
     const bool from_pixels = shape.front != SAMPLES;
-    const int before_x = from_pixels && shape.chroma[0].kind == SMOOTH, before_y = from_pixels && shape.chroma[1].kind == SMOOTH;
+    const int before_x = from_pixels && shape.chroma[0].kind == SMOOTH,
+              before_y = from_pixels && shape.chroma[1].kind == SMOOTH;
     const int width = 1 << pass.target.components[1].shift_x, height = 1 << pass.target.components[1].shift_y;
     const Taps across = taps_of(shape.chroma[0], cell_x), down = taps_of(shape.chroma[1], cell_y);
 

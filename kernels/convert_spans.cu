@@ -18,8 +18,8 @@ struct Arguments {
 };
 
 // Unpacks each component's span of the upper or the lower row, with the chroma on both sides of it.
-INLINE void read_row(Columns (&samples)[3], const Shape& shape, const Picture& source, int index, int luma_y, int chroma_y,
-                     bool has_luma, bool has_chroma) {
+INLINE void read_row(Columns (&samples)[3], const Shape& shape, const Picture& source, int index, int luma_y,
+                     int chroma_y, bool has_luma, bool has_chroma) {
     const Format& format = shape.pass.source;
     const int count = SPAN >> format.components[1].shift_x;
     const int left = max(index * count - 1, 0);
@@ -64,7 +64,9 @@ KERNEL(256) void convert_spans(const Arguments args) {
 
     Columns sums[3];
     UNROLL for (int c = 0; c < 3; c++) {
-        UNROLL for (int x = 0; x <= RIGHT; x++) sums[c][x] = down.weights[0] * upper[c][x] + down.weights[1] * lower[c][x];
+        UNROLL for (int x = 0; x <= RIGHT; x++) {
+            sums[c][x] = down.weights[0] * upper[c][x] + down.weights[1] * lower[c][x];
+        }
     }
     write_chroma(pass, args.target, index, y, sums, shape.blends);
 }

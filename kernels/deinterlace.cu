@@ -15,7 +15,9 @@ struct Arguments {
 
 INLINE int missing_sample(const Arguments& args, int c, const Component& component, int x, int y) {
     const int height = height_of(component, args.current.size);
-    const auto at = [&](const Plane& plane, int dy) { return read_sample(row_of(plane, reflect(y + dy, height)), component, x); };
+    const auto at = [&](const Plane& plane, int dy) {
+        return read_sample(row_of(plane, reflect(y + dy, height)), component, x);
+    };
     const Plane previous = args.previous.planes[c], current = args.current.planes[c], next = args.next.planes[c];
     const Plane before = args.is_earlier ? previous : current, after = args.is_earlier ? current : next;
     const auto pair = [&](int dy) { return at(before, dy) + at(after, dy); };
@@ -50,7 +52,8 @@ INLINE void deinterlace_pair(const Pass& pass, const Arguments& args, int c) {
         int sample = 0;
         if (c < pass.source.count) {
             const bool in_field = (y & 1) == args.is_odd || height == 1;
-            sample = in_field ? read_sample(row_of(args.current.planes[c], y), from, x) : missing_sample(args, c, from, x, y);
+            sample = in_field ? read_sample(row_of(args.current.planes[c], y), from, x)
+                              : missing_sample(args, c, from, x, y);
         }
         write_sample(pass, args.target, c, x, y, {sample, sample, sample});
     }

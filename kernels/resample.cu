@@ -100,12 +100,14 @@ struct Tile {
         UNROLL for (int k = 0; k < GROUP; k++) {
             if (y + k >= tiling.down.outputs) break;
             const int sum = tiling.across.shows(x) && tiling.down.shows(y + k) ? lanes[k] : shape.black[c];
-            write_sample(shape.pass, args.target, c, shape.transpose ? y + k : x, shape.transpose ? x : y + k, {sum, sum, sum});
+            write_sample(shape.pass, args.target, c, shape.transpose ? y + k : x, shape.transpose ? x : y + k,
+                         {sum, sum, sum});
         }
     }
 
     INLINE void make() const {
-        const int groups = 1 << shape.group_bits, left = blockIdx.x * tiling.tile_width, top = blockIdx.y * GROUP * groups;
+        const int groups = 1 << shape.group_bits;
+        const int left = blockIdx.x * tiling.tile_width, top = blockIdx.y * GROUP * groups;
         if (left >= tiling.across.outputs || top >= tiling.down.outputs) return;
         const int right = min(left + tiling.tile_width, tiling.across.outputs);
         const int one_end = tiling.across.start(left), other_end = tiling.across.start(right - 1);
@@ -113,13 +115,16 @@ struct Tile {
 
         int* const sums = shared_memory<int>();
         const int rows = c < shape.pass.source.count ? min(GROUP * groups, tiling.down.outputs - top) : 0;
-        NO_UNROLL for (int row = threadIdx.y; row < rows; row += WARPS) filter_down(sums + row * tiling.pitch, first, end, top + row);
+        NO_UNROLL for (int row = threadIdx.y; row < rows; row += WARPS) {
+            filter_down(sums + row * tiling.pitch, first, end, top + row);
+        }
         __syncthreads();
 
         // A warp's threads run along the target's rows, so that their stores merge.
         const int thread = threadIdx.y * WARP + threadIdx.x;
         const int row = GROUP * ((shape.transpose ? thread : threadIdx.y) & (groups - 1));
-        const int column = shape.transpose ? thread >> shape.group_bits : (threadIdx.y >> shape.group_bits) * WARP + threadIdx.x;
+        const int column =
+            shape.transpose ? thread >> shape.group_bits : (threadIdx.y >> shape.group_bits) * WARP + threadIdx.x;
         NO_UNROLL for (int x = left + column; x < right; x += WARP * WARPS >> shape.group_bits) {
             filter_across(sums + row * tiling.pitch + tiling.across.start(x) - first, x, top + row);
         }

@@ -41,7 +41,9 @@ INLINE void load_thirds(Words& words, Address row, const Component& c, int index
     const u32 slot = index * (SPAN >> c.shift_x) * c.step, first = slot / 3, skip = slot % 3 * c.high.step;
     UNROLL for (int i = 0; i < 6; i++) words[i] = load<u32>(row + 4 * first + 4 * i);
     const int spare = 32 - 3 * c.high.step;
-    UNROLL for (int i = 0; i < 6; i++) words[i] = __funnelshift_r(words[i] << spare, i < 5 ? words[i + 1] : 0, skip + spare);
+    UNROLL for (int i = 0; i < 6; i++) {
+        words[i] = __funnelshift_r(words[i] << spare, i < 5 ? words[i + 1] : 0, skip + spare);
+    }
 }
 
 // Eight 10-bit samples are two words and a half. The half comes last in an even span, and first in an odd one.
@@ -85,14 +87,16 @@ INLINE void unpack_span(int* samples, const Words& words, const Component& c, co
         const Wire& wire = wiring.wires[x];
         const u32 word = pick(words, wire.word), byte = wire.shift >> 3;
         const bool straddles = first && wire.shift + c.high.bits > 32;
-        const u32 shifted = straddles ? __funnelshift_r(word, pick(words, wire.next_word), wire.shift) : word >> wire.shift;
+        const u32 shifted =
+            straddles ? __funnelshift_r(word, pick(words, wire.next_word), wire.shift) : word >> wire.shift;
         const u32 whole_bytes = permute(word, 0, c.high.bits == 8 ? 0x4440 + byte : 0x4410 + 0x11 * byte);
         samples[x] = c.high.bits & 7 ? shifted & ((1 << c.high.bits) - 1) : whole_bytes;
     }
     if (!first || !c.low.bits) return;
     UNROLL for (int x = 0; x < SPAN; x++) {
         const Wire& wire = wiring.wires[x];
-        samples[x] = samples[x] << c.low.bits | (pick(words, wire.low_word) >> wire.low_shift & ((1 << c.low.bits) - 1));
+        samples[x] =
+            samples[x] << c.low.bits | (pick(words, wire.low_word) >> wire.low_shift & ((1 << c.low.bits) - 1));
     }
 }
 
@@ -119,7 +123,9 @@ INLINE void store_span(Address row, const Component& c, int index, const int* va
                        const Mix& odd) {
     const u32 selector = c.group_bits == 8 ? 0x40 + 0x10 * byte_of(odd) + byte_of(even) : 0x5410;
     u32 pairs[SPAN / 2];
-    UNROLL for (int i = 0; i < SPAN / 2; i++) pairs[i] = permute(values[2 * i], values[2 * i + 1], selector) << c.high.offset;
+    UNROLL for (int i = 0; i < SPAN / 2; i++) {
+        pairs[i] = permute(values[2 * i], values[2 * i + 1], selector) << c.high.offset;
+    }
 
     const Address to = row + u32(index * count * (c.group_bits >> 3));
     if (c.group_bits == 8) {

@@ -25,7 +25,9 @@ INLINE float by_root(Address table, float light) {
 }
 
 INLINE Triple tone_map(const ToneMap& plan, const Mix* to_rgb, Triple pixel) {
-    const auto light = [&](const Mix& mix) { return load<float>(plan.light + 4 * u32(apply(mix, pixel, rounding(mix, 0, 0)))); };
+    const auto light = [&](const Mix& mix) {
+        return load<float>(plan.light + 4 * u32(apply(mix, pixel, rounding(mix, 0, 0))));
+    };
     Light rgb = {light(to_rgb[0]), light(to_rgb[1]), light(to_rgb[2])};
     if (plan.system_gain) rgb = scaled(rgb, by_root(plan.system_gain, dot(plan.source_luminance, rgb)));
     rgb = {dot(plan.gamut[0], rgb), dot(plan.gamut[1], rgb), dot(plan.gamut[2], rgb)};
@@ -33,7 +35,8 @@ INLINE Triple tone_map(const ToneMap& plan, const Mix* to_rgb, Triple pixel) {
     const float least = fminf(fminf(rgb.r, rgb.g), rgb.b);
     if (least < 0) {
         const float grey = fmaxf(dot(plan.target_luminance, rgb), 0), saturation = grey / (grey - least);
-        rgb = {grey + (rgb.r - grey) * saturation, grey + (rgb.g - grey) * saturation, grey + (rgb.b - grey) * saturation};
+        rgb = {grey + (rgb.r - grey) * saturation, grey + (rgb.g - grey) * saturation,
+               grey + (rgb.b - grey) * saturation};
     }
     const float most = fmaxf(fmaxf(rgb.r, rgb.g), rgb.b);
     if (most > plan.knee) {

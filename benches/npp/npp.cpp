@@ -14,10 +14,10 @@
 #include <vector>
 
 // NPP's warnings are positive, and they too mean that it did not do quite what was asked.
-#define CHECK(call)                                                \
-    if (const int status = (call)) {                               \
-        std::fprintf(stderr, "%s returned %d\n", #call, status);   \
-        std::exit(1);                                              \
+#define CHECK(call)                                              \
+    if (const int status = (call)) {                             \
+        std::fprintf(stderr, "%s returned %d\n", #call, status); \
+        std::exit(1);                                            \
     }
 
 constexpr NppiSize FULL = {3840, 2160}, SHRUNK = {2560, 1440};
@@ -30,13 +30,14 @@ class Pool {
     Npp8u* start;
     size_t used = 0;
 
-  public:
+   public:
     Pool() {
         std::vector<unsigned> noise(4 << 20);
         std::generate(noise.begin(), noise.end(), std::mt19937());
         const size_t bytes = noise.size() * sizeof noise[0];
         CHECK(cudaMalloc(&start, POOL_BYTES));
-        for (size_t at = 0; at < POOL_BYTES; at += bytes) CHECK(cudaMemcpy(start + at, noise.data(), bytes, cudaMemcpyHostToDevice));
+        for (size_t at = 0; at < POOL_BYTES; at += bytes)
+            CHECK(cudaMemcpy(start + at, noise.data(), bytes, cudaMemcpyHostToDevice));
         CHECK(cudaDeviceSynchronize());
     }
 
@@ -65,7 +66,8 @@ NppiRect whole(NppiSize size) { return {0, 0, size.width, size.height}; }
 
 void uyvy_to_nv12(const Npp8u* uyvy, Npp8u* nv12) {
     Npp8u* chroma = nv12 + FULL.width * FULL.height;
-    CHECK(nppiCbYCr422ToYCbCr420_8u_C2P2R_Ctx(uyvy, 2 * FULL.width, nv12, FULL.width, chroma, FULL.width, FULL, context));
+    CHECK(
+        nppiCbYCr422ToYCbCr420_8u_C2P2R_Ctx(uyvy, 2 * FULL.width, nv12, FULL.width, chroma, FULL.width, FULL, context));
 }
 
 void uyvy_to_i420(const Npp8u* uyvy, I420 target) {

@@ -1,18 +1,17 @@
 //! Loads embedded PTX, once for each context, and launches its kernels.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::Arc;
-use std::thread;
 
 use cudarc::driver::{result, sys};
 
 use super::{Context, Stream};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// A module with one kernel, whose text is made only if the driver must compile it.
-pub trait Ptx: Sync {
+pub trait Ptx {
     /// Equal keys stand for equal text.
     fn key(&self) -> String;
     /// The kernel's.
@@ -22,21 +21,6 @@ pub trait Ptx: Sync {
 
 /// A loaded module. Its context unloads it.
 pub(super) struct Module(pub(super) sys::CUmodule);
-
-// SAFETY: the driver lets any thread use and unload a module.
-unsafe impl Send for Module {}
-
-impl Module {
-    fn compile(context: &Context, ptx: &impl Ptx) -> Result<Self> {
-        let text = c_text(ptx.text());
-        // SAFETY: the image is NUL-terminated PTX, which the driver copies.
-        context.run("load its kernels", || unsafe { result::module::load_data(text.as_ptr().cast()) }).map(Self)
-    }
-}
-
-fn c_text(text: String) -> CString {
-    CString::new(text).expect("PTX and kernel names hold no NUL")
-}
 
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -58,31 +42,24 @@ unsafe impl Send for Kernel {}
 unsafe impl Sync for Kernel {}
 
 impl Kernel {
-    /// Finds each module's kernel. Modules that this context lacks are compiled first, side by side.
-    pub fn load_all(context: &Arc<Context>, wanted: &[impl Ptx]) -> Result<Vec<Self>> {
+    /// Finds a module's kernel, first compiling the module if this context hasn't yet.
+    pub fn load(context: &Arc<Context>, ptx: &impl Ptx) -> Result<Self> {
+        let c_text = |text: String| CString::new(text).expect("PTX and kernel names hold no NUL");
         // The lock is held while the driver compiles, so that pipelines which open together compile only once.
-        let mut modules = context.modules.lock();
-        let missing: HashMap<_, _> =
-            wanted.iter().map(|ptx| (ptx.key(), ptx)).filter(|(key, _)| !modules.contains_key(key)).collect();
-        thread::scope(|scope| {
-            let start = |ptx| thread::Builder::new().spawn_scoped(scope, move || Module::compile(context, ptx));
-            let threads: Vec<_> = missing.into_iter().map(|(key, ptx)| (key, start(ptx))).collect();
-            // Every module that was compiled goes to the context, also after a failure, or it would never be unloaded.
-            let outcomes = threads.into_iter().map(|(key, thread)| {
-                let thread = thread.map_err(|cause| Error::system("start a thread", cause))?;
-                modules.insert(key, thread.join().map_err(|payload| Error::panic("a kernel's loader", &*payload))??);
-                Ok(())
-            });
-            outcomes.reduce(Result::<()>::and).unwrap_or(Ok(()))
-        })?;
-
-        let kernels = wanted.iter().map(|ptx| {
-            let (module, name) = (modules[&ptx.key()].0, c_text(ptx.name().to_owned()));
-            // SAFETY: the module stays loaded for as long as the context lives.
-            let raw = context.run("find a kernel", || unsafe { result::module::get_function(module, name) })?;
-            Ok(Self { raw, context: context.clone() })
-        });
-        kernels.collect()
+        let module = match context.modules.lock().entry(ptx.key()) {
+            Entry::Occupied(loaded) => loaded.get().0,
+            Entry::Vacant(place) => {
+                let text = c_text(ptx.text());
+                // SAFETY: the image is NUL-terminated PTX, which the driver copies.
+                let raw =
+                    context.run("load its kernels", || unsafe { result::module::load_data(text.as_ptr().cast()) })?;
+                place.insert(Module(raw)).0
+            }
+        };
+        let name = c_text(ptx.name().to_owned());
+        // SAFETY: the module stays loaded for as long as the context lives.
+        let raw = context.run("find a kernel", || unsafe { result::module::get_function(module, name) })?;
+        Ok(Self { raw, context: context.clone() })
     }
 
     pub fn raw(&self) -> sys::CUfunction {

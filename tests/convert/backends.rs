@@ -45,11 +45,12 @@ fn is_in_shard(index: usize) -> bool {
 fn check_every_case(backend: Backend) {
     for (index, case) in cases().iter().enumerate().filter(|(index, _)| is_in_shard(*index)) {
         let mut rng = Rng::with_seed(index as u64);
-        // Whole spans with a ragged edge, spans that end at the edge, and then anything.
+        // Spans that end at the edge, the same unaligned, spans with a ragged edge, and then anything.
         let ragged = Size::new(rng.u32(33..200), rng.u32(5..14));
         for (size, placement) in [
-            (ragged, Placement::Aligned),
             (Size::new(48, 4), Placement::Aligned),
+            (Size::new(48, 4), Placement::Awkward),
+            (ragged, Placement::Aligned),
             (random_size(&mut rng), Placement::Awkward),
         ] {
             assert_same_as_cpu(backend, &case.conversion(size).unwrap(), placement, &mut rng);
@@ -138,6 +139,8 @@ fn every_format_of_a_usual_size_takes_one_span_kernel() {
             [conversion.source, conversion.target].map(|format| Picture::blank(&format, Placement::Aligned, &mut rng));
         let ran = host::convert(&conversion, Window::alone(&source), &mut target);
         assert!(matches!(ran[..], ["convert_spans" | "demosaic_spans"]), "{} ran {ran:?}", case.name());
+        let compiled = Program::new(&conversion).modules.iter().filter(|module| !module.is_standby).count();
+        assert_eq!(compiled, 1, "{}", case.name());
     }
 }
 

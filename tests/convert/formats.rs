@@ -54,7 +54,7 @@ fn what_ffmpeg_repacks_gives_the_same_picture_as_its_planes() {
     }
 }
 
-/// FFmpeg can't write these exactly, or at all. So it reads what the tests' writer lays out, which every other test uses.
+/// FFmpeg can't write these exactly, or at all. So it reads what the tests' own writer lays out.
 #[test]
 fn ffmpeg_agrees_with_the_tests_writer_on_the_rest() {
     let studio = Studio::new();

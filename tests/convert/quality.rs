@@ -17,7 +17,8 @@ fn scaling_is_within_50_db_of_zimg() {
     let formats = [("yuv420p", "yuv420p", ""), ("yuv422p10le", "yuv420p10le", "--depth 10"), ("gbrp", "yuv420p", "")];
     for (from, to, options) in formats {
         // Colours well inside the gamut, as in real pictures, so that it doesn't matter where overshoot is clipped.
-        studio.ffmpeg(&format!("{FRACTAL} -frames:v 1 -vf format=gbrp,lutrgb=32+val*.75:32+val*.75:32+val*.75,format={from} -f rawvideo in.raw"));
+        let muted = "format=gbrp,lutrgb=32+val*.75:32+val*.75:32+val*.75";
+        studio.ffmpeg(&format!("{FRACTAL} -frames:v 1 -vf {muted},format={from} -f rawvideo in.raw"));
         for filter in ["bilinear", "bicubic", "lanczos"] {
             for (width, height) in [(320, 240), (114, 86), (720, 540), (400, 400)] {
                 let input = format!("in.raw --input-format {from} --input-size 480x360 --input-matrix bt709");

@@ -28,7 +28,8 @@ use crate::video::{DevicePlanes, Window};
 /// A conversion, with its kernels loaded.
 pub struct Converter {
     program: Program,
-    kernels: Vec<Kernel>,
+    /// For each of the program's modules.
+    kernels: Vec<Option<Kernel>>,
     tables: Option<DeviceBuffer>,
     scratch: Option<DeviceBuffer>,
 }
@@ -37,7 +38,8 @@ impl Converter {
     /// Loads the kernels that the conversion needs.
     pub fn new(context: &Arc<Context>, conversion: &Conversion) -> Result<Self> {
         let program = Program::new(conversion);
-        let kernels = Kernel::load_all(context, &program.modules)?;
+        let load = |module: &Module| (!module.is_standby).then(|| Kernel::load(context, module)).transpose();
+        let kernels = program.modules.iter().map(load).collect::<Result<_>>()?;
         let tables = (!program.tables.is_empty()).then(|| DeviceBuffer::from_values(context, &program.tables));
         let scratch = (program.scratch_bytes > 0).then(|| DeviceBuffer::new(context, program.scratch_bytes));
         Ok(Self { kernels, tables: tables.transpose()?, scratch: scratch.transpose()?, program })
@@ -57,20 +59,26 @@ impl Converter {
     ) -> Result<()> {
         let [tables, scratch] =
             [&self.tables, &self.scratch].map(|buffer| buffer.as_ref().map_or(0, DeviceBuffer::address));
-        self.program.run(&mut OnStream { kernels: &self.kernels, stream }, tables, scratch, source, target)
+        let mut launcher = OnStream { modules: &self.program.modules, kernels: &mut self.kernels, stream };
+        self.program.run(&mut launcher, tables, scratch, source, target)
     }
 }
 
 /// Only [`Converter::enqueue`] makes one, under its caller's promises.
 struct OnStream<'a> {
-    kernels: &'a [Kernel],
+    modules: &'a [Module],
+    kernels: &'a mut [Option<Kernel>],
     stream: &'a Stream,
 }
 
 impl Launcher for OnStream<'_> {
     fn launch(&mut self, module: usize, grid: Grid, arguments: &impl Pod) -> Result<()> {
+        let kernel = match &mut self.kernels[module] {
+            Some(kernel) => kernel,
+            standby => standby.insert(Kernel::load(self.stream.context(), &self.modules[module])?),
+        };
         // SAFETY: a program hands each kernel the struct that it declares, and a grid that keeps it within the planes,
         // tables and scratch memory. The caller of `enqueue` keeps those alive.
-        unsafe { self.kernels[module].launch(self.stream, grid, arguments) }
+        unsafe { kernel.launch(self.stream, grid, arguments) }
     }
 }

@@ -130,15 +130,11 @@ impl Recolourer {
         }
 
         let (size, [across, down]) = (pass.target.size, pass.target.pixels.describe().subsampling());
-        Self {
-            spans: SpanKernel::new(program, pass, plan),
-            cell_module: program.add(Module::new(embed!("convert_cells"), &shape)),
-            cells: [size.width.div_ceil(1 << across), size.height.div_ceil(1 << down)],
-            develop,
-            tone_map,
-            curve,
-            tone_tables,
-        }
+        let cells = [size.width.div_ceil(1 << across), size.height.div_ceil(1 << down)];
+        let spans = SpanKernel::new(program, pass, plan);
+        let mut cell_module = Module::new(embed!("convert_cells"), &shape);
+        cell_module.is_standby = spans.as_ref().is_some_and(|kernel| kernel.cells == cells);
+        Self { spans, cell_module: program.add(cell_module), cells, develop, tone_map, curve, tone_tables }
     }
 
     pub fn run(&self, launcher: &mut impl Launcher, tables: u64, source: Picture, target: Picture) -> Result<()> {

@@ -37,11 +37,19 @@ pub struct Module {
     pub shape: Vec<i32>,
     /// Whether the driver may unroll loops now that it knows their counts. That takes it up to twice as long.
     pub(super) unrolls: bool,
+    /// Whether only a source with unaligned rows needs it. It is then not compiled until one comes.
+    pub is_standby: bool,
 }
 
 impl Module {
     pub(super) fn new((name, template): (&'static str, &'static str), shape: &impl Pod) -> Self {
-        Self { name, template, shape: bytemuck::cast_slice(bytemuck::bytes_of(shape)).to_vec(), unrolls: false }
+        Self {
+            name,
+            template,
+            shape: bytemuck::cast_slice(bytemuck::bytes_of(shape)).to_vec(),
+            unrolls: false,
+            is_standby: false,
+        }
     }
 }
 

@@ -19,8 +19,8 @@ const MAX_SHRINK: u32 = 128;
 
 /// A separable filter: down the source's columns first, then across.
 ///
-/// The sums down are rounded, and shifted by `shifts`, to 14 bits and some overshoot; only 16-bit samples on their way to
-/// a 16-bit target keep 16. The sums across are the operands of the mixes.
+/// The sums down are rounded, and shifted by `shifts`, to 14 bits and some overshoot; only 16-bit samples on their way
+/// to a 16-bit target keep 16. The sums across are the operands of the mixes.
 #[derive(Clone, Debug)]
 pub struct Resample {
     /// Whether the outputs across the source run down the target.

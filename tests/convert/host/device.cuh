@@ -60,7 +60,8 @@ inline bool allows(Address address, Address bytes, bool writes) {
     for (Address i = 0; i < launch->allowed_count; i++) {
         const Rows& rows = launch->allowed[i];
         const Address offset = address - rows.start;
-        if (offset < rows.count * rows.stride && offset % rows.stride + bytes <= rows.row_bytes && (rows.writable || !writes)) {
+        if (offset < rows.count * rows.stride && offset % rows.stride + bytes <= rows.row_bytes &&
+            (rows.writable || !writes)) {
             if (address % bytes == 0) return true;
             fault = "a misaligned access";
             return false;
