@@ -27,8 +27,6 @@
 //! Start at [`Engine`]. An [`Input`] describes the frames, each [`Output`] one encoding of them, a [`Feed`] takes them
 //! in, and the [`Pipeline`] counts and ends them. The library logs through `tracing`.
 
-#![allow(dead_code)]
-
 #[cfg(feature = "ffmpeg")]
 mod av;
 mod config;

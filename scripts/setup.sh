@@ -1,0 +1,72 @@
+# shellcheck shell=bash
+# Installs what is missing on Debian or Ubuntu, saying so first. The other scripts source this.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# Installs those of the named packages that aren't there yet.
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "This is not Debian or Ubuntu, so make sure yourself that you have what they call: $*" >&2
+        return
+    fi
+    local package missing=() as_root=()
+    for package; do
+        [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || fail "as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    echo "Installing with apt-get: ${missing[*]}" >&2
+    # Standard input and output may be carrying video.
+    {
+        "${as_root[@]}" apt-get update --quiet=2
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet=2 --no-install-recommends \
+            "${missing[@]}"
+    } </dev/null >&2
+}
+
+# Whether the `rustc` on the path is at least the version given.
+has_rust() {
+    local found
+    found=$(rustc --version 2>/dev/null | cut -d' ' -f2)
+    [[ -n $found ]] && command -v cargo >/dev/null && printf '%s\n' "$1" "$found" | sort --version-sort --check=quiet
+}
+
+# Debian's and Ubuntu's own Rust is too old, so this uses rustup. It changes neither the default toolchain nor a profile.
+need_rust() {
+    local least
+    least=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")
+    has_rust "$least" && return
+    export PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+    has_rust "$least" && return
+    export RUSTUP_TOOLCHAIN=stable
+    if command -v rustup >/dev/null; then
+        rustup toolchain list | grep --quiet ^stable && has_rust "$least" && return
+        echo "Installing Rust's stable toolchain with rustup, as $least or later is needed" >&2
+        rustup toolchain install stable </dev/null >&2
+    else
+        need_packages curl ca-certificates
+        echo "Installing Rust with rustup, from https://sh.rustup.rs" >&2
+        curl --proto '=https' --silent --show-error --fail https://sh.rustup.rs | sh -s -- -y --no-modify-path >&2
+    fi
+    has_rust "$least" || fail "Rust $least or later is needed (see https://rustup.rs)"
+}
+
+need_build_tools() {
+    need_packages build-essential pkg-config clang libclang-dev
+    # FFMPEG_DIR points the build at an FFmpeg of the user's own.
+    if [[ -z ${FFMPEG_DIR:-} ]]; then
+        need_packages libavcodec-dev libavformat-dev libavutil-dev libswscale-dev libswresample-dev
+        pkg-config --atleast-version=59.37 libavcodec ||
+            fail "FFmpeg 5.1 or later is needed (use Debian 12, Ubuntu 24.04 or later, or set FFMPEG_DIR)"
+    fi
+    need_rust
+}
