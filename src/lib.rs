@@ -27,6 +27,9 @@
 //! Start at [`Engine`]. An [`Input`] describes the frames, each [`Output`] one encoding of them, a [`Feed`] takes them
 //! in, and the [`Pipeline`] counts and ends them. The library logs through `tracing`.
 
+// The hidden modules are documented for those who read the source.
+#![allow(rustdoc::private_intra_doc_links)]
+
 #[cfg(feature = "ffmpeg")]
 mod av;
 mod config;
@@ -34,7 +37,6 @@ mod cpu;
 mod cuda;
 mod engine;
 mod error;
-#[cfg(feature = "ffmpeg")]
 mod jobs;
 mod nvenc;
 mod os;
@@ -64,7 +66,7 @@ pub mod internal {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
 
-    expose!(config, cpu, cuda, engine, nvenc, os, pipeline, plan, raw, stage, video);
+    expose!(config, cpu, cuda, engine, jobs, nvenc, os, pipeline, plan, raw, stage, video);
     #[cfg(feature = "ffmpeg")]
-    expose!(av, jobs);
+    expose!(av);
 }

@@ -5,4 +5,5 @@ pub mod bench;
 pub mod bench_kernels;
 #[cfg(feature = "cli")]
 pub mod doctor;
+#[cfg(feature = "ffmpeg")]
 pub mod transcode;

@@ -13,6 +13,7 @@ pub struct Packet {
     pub(crate) id: u64,
     pub(crate) pts: i64,
     pub(crate) dts: i64,
+    #[cfg_attr(not(feature = "ffmpeg"), allow(dead_code, reason = "only containers store it"))]
     pub(crate) duration: i64,
     pub(crate) time_base: Rational,
     pub(crate) keyframe: bool,

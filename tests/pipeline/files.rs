@@ -1,7 +1,6 @@
 //! Encoded files, read back by FFmpeg's own programs.
 
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use vidlane::{EngineConfig, Frame, Input, Output, Stats};
@@ -19,22 +18,6 @@ on_both_backends![
 ];
 
 const HOUR: i64 = 3_600_000_000;
-
-fn run(program: &str, path: &Path, arguments: &str) -> Vec<u8> {
-    let output =
-        Command::new(program).args(["-v", "error", "-i"]).arg(path).args(arguments.split(' ')).output().unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
-    output.stdout
-}
-
-fn numbers_in(path: &Path) -> Vec<u64> {
-    let pictures = run(
-        "ffmpeg",
-        path,
-        "-fps_mode passthrough -enc_time_base 1/90000 -vf setpts=N/TB -f rawvideo -pix_fmt yuv420p -",
-    );
-    pictures.chunks(WIDTH * HEIGHT * 3 / 2).map(|picture| number_in(picture).unwrap()).collect()
-}
 
 /// In microseconds from the first frame.
 fn times_in(path: &Path) -> Vec<i64> {

@@ -24,5 +24,6 @@ mod failures;
 mod feed;
 #[cfg(feature = "ffmpeg")]
 mod files;
+mod nvenc;
 mod rig;
 mod stalls;

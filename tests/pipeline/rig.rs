@@ -1,5 +1,7 @@
 //! Frames with their number drawn in, and outputs that read it back, stall or fail.
 
+use std::path::Path;
+use std::process::Command;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 use std::{panic, thread};
@@ -169,4 +171,22 @@ pub fn files_in(folder: &tempfile::TempDir) -> Vec<String> {
         folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
+}
+
+/// What FFmpeg or ffprobe prints about a file. It must not complain.
+pub fn run(program: &str, path: &Path, arguments: &str) -> Vec<u8> {
+    let output =
+        Command::new(program).args(["-v", "error", "-i"]).arg(path).args(arguments.split(' ')).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+/// The numbers in the frames that FFmpeg decodes from a file.
+pub fn numbers_in(path: &Path) -> Vec<u64> {
+    let pictures = run(
+        "ffmpeg",
+        path,
+        "-fps_mode passthrough -enc_time_base 1/90000 -vf setpts=N/TB -f rawvideo -pix_fmt yuv420p -",
+    );
+    pictures.chunks(WIDTH * HEIGHT * 3 / 2).map(|picture| number_in(picture).unwrap()).collect()
 }
