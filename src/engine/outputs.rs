@@ -47,7 +47,7 @@ impl Wiring {
     }
 
     pub(super) fn into_parts(self, plan: OutputPlan, hardware: &Hardware) -> OutputParts {
-        let Output { destination, tees, encoding, transform, overwrite, buffer_bytes } = self.output;
+        let Output { destination, tees, encoding, overwrite, buffer_bytes, .. } = self.output;
         #[cfg(feature = "ffmpeg")]
         let plan = if self.extras.is_some() { plan.keeping_times() } else { plan };
         let (hardware, candidates) = (hardware.clone(), plan.candidates.clone());
@@ -67,6 +67,7 @@ impl Wiring {
                 Box::new(|video, aborted| file.open(video, aborted))
             }
         };
+        let transform = plan.target.transform.clone();
         OutputParts { name, plan, encoding, transform, open_encoder, open_sink, tees, buffer_bytes }
     }
 }

@@ -16,8 +16,6 @@ pub struct Sensor {
     pub(crate) gains: [f32; 3],
     pub(crate) matrix: [[f32; 3]; 3],
     pub(crate) curve: Curve,
-    /// Set on an output whose luma is still the sensor's mosaic.
-    pub(crate) keeps_mosaic: bool,
 }
 
 /// The curve that encodes a sensor's linear light.
@@ -37,7 +35,7 @@ pub enum Curve {
 
 impl Default for Sensor {
     fn default() -> Self {
-        Self { black_level: 0, gains: [1.0; 3], matrix: IDENTITY, curve: Curve::None, keeps_mosaic: false }
+        Self { black_level: 0, gains: [1.0; 3], matrix: IDENTITY, curve: Curve::None }
     }
 }
 
@@ -69,7 +67,7 @@ impl Sensor {
 
     /// Whether it does more than demosaic.
     pub(crate) fn develops(&self) -> bool {
-        *self != Self { keeps_mosaic: self.keeps_mosaic, ..Self::default() }
+        *self != Self::default()
     }
 
     pub(crate) fn check(&self, pixels: PixelFormat) -> Result<()> {

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use vidlane::PixelFormat::{self, *};
 use vidlane::internal::plan::picture::{Carrier, Conversion, target};
 use vidlane::internal::video::{Rational, Size, VideoFormat};
-use vidlane::{Codec, Filter, RawPacking, Rotation, Siting, Transform};
+use vidlane::{Codec, FieldOrder, Filter, RawPacking, Rotation, Siting, Transform};
 
 use crate::picture::{Grid, convert_samples, noise, samples};
 
@@ -12,7 +12,8 @@ const ROTATIONS: [Rotation; 4] = [Rotation::None, Rotation::By90, Rotation::By18
 
 fn plan(source: &VideoFormat, transform: &Transform, codec: Codec) -> vidlane::Result<Conversion> {
     let carrier = Carrier { codec: Some(codec), codec_is_default: false, lossless: false };
-    Conversion::new(source, &target(source, transform, carrier)?.format, transform)
+    let target = target(source, transform, carrier)?;
+    Conversion::new(source, &target.format, &target.transform)
 }
 
 fn mirrored(rows: Grid<u16>, mirror: bool) -> Grid<u16> {
@@ -156,6 +157,17 @@ fn a_source_of_another_shape_is_fitted_between_black_bars() {
             _ => 128,
         });
         assert_eq!(convert_samples(&conversion, &white, &mut Rng::with_seed(5)), expected, "{conversion}");
+    }
+}
+
+#[test]
+fn a_source_that_turns_interlaced_is_deinterlaced_unless_the_output_is_lossless() {
+    let first = VideoFormat::new(I420, Size::new(16, 16));
+    for lossless in [false, true] {
+        let carrier = Carrier { codec: Some(Codec::H264), codec_is_default: false, lossless };
+        let target = target(&first, &Transform::new(), carrier).unwrap();
+        let later = VideoFormat { fields: FieldOrder::TopFirst, ..first };
+        assert_eq!(Conversion::new(&later, &target.format, &target.transform).unwrap().needs_neighbours(), !lossless);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::config::{Chroma, Codec, Deinterlace, Filter, Rotation, Transform};
 use crate::error::Result;
-use crate::plan::picture::{Carrier, Conversion, target};
+use crate::plan::picture::{Carrier, Conversion, Target, target};
 use crate::video::PixelFormat::{self, *};
 use crate::video::{Curve, Matrix, Names, Pattern, Primaries, Range, RawPacking, Sensor, Size, Transfer, VideoFormat};
 
@@ -111,7 +111,8 @@ impl Case {
                 transform.depth(self.target.depth()).chroma(if is_halved { Chroma::Yuv420 } else { Chroma::Yuv444 });
         }
         let codec = Some(if lossless { Codec::Ffv1 } else { Codec::Raw });
-        let mut format = target(&source, &transform, Carrier { codec, codec_is_default: false, lossless })?.format;
+        let carrier = Carrier { codec, codec_is_default: false, lossless };
+        let Target { mut format, transform, .. } = target(&source, &transform, carrier)?;
         if !lossless {
             format.pixels = self.target;
         }

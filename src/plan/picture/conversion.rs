@@ -24,8 +24,8 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    /// `target` is a [`Target`](super::Target)'s format, in the layout that the encoder picked. A source other than the
-    /// one that it was made for is fitted to it.
+    /// `target` and `transform` are a [`Target`](super::Target)'s, in the layout that the encoder picked. A source other
+    /// than the one that it was made for is fitted to it.
     pub fn new(source: &VideoFormat, target: &VideoFormat, transform: &Transform) -> Result<Self> {
         let geometry = Geometry::fitted(source, target, transform);
         let planner = Planner {
@@ -40,12 +40,12 @@ impl Conversion {
             picture.colour.siting = Siting::Centre;
         }
         if let PixelFormat::Bayer(_, packing) = source.pixels
-            && target.sensor.keeps_mosaic
+            && transform.demosaic == Some(false)
         {
             picture.pixels = PixelFormat::Mono(packing);
         }
         let deinterlaces = match transform.deinterlace {
-            Deinterlace::Auto => source.fields != FieldOrder::Progressive && target.fields == FieldOrder::Progressive,
+            Deinterlace::Auto => source.fields != FieldOrder::Progressive,
             mode => mode != Deinterlace::Off,
         };
         if deinterlaces && matches!(source.pixels, PixelFormat::Bayer(..)) {

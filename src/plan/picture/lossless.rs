@@ -15,13 +15,12 @@ fn most_bits(codec: Option<Codec>) -> u8 {
     }
 }
 
+fn keeps_mosaic(model: Model, transform: &Transform) -> bool {
+    matches!(model, Model::Bayer(_)) && transform.demosaic == Some(false)
+}
+
 /// The format and codec that keep the most of the source, within what the transform asks for.
-pub fn pixels(
-    source: &VideoFormat,
-    transform: &Transform,
-    carrier: Carrier,
-    keeps_mosaic: bool,
-) -> Result<(PixelFormat, Option<Codec>)> {
+pub fn pixels(source: &VideoFormat, transform: &Transform, carrier: Carrier) -> Result<(PixelFormat, Option<Codec>)> {
     let description = source.pixels.describe();
     let depth = transform.depth.unwrap_or(source.pixels.depth());
     let codec = match carrier.codec {
@@ -43,7 +42,7 @@ pub fn pixels(
     let size = Geometry::natural(source, transform).placed.size;
     let (model, subsampling) = match (transform.chroma, description.model) {
         (Some(chroma), _) => (Model::Yuv, chroma.subsampling()),
-        (None, model) if model == Model::Mono || keeps_mosaic => {
+        (None, model) if model == Model::Mono || keeps_mosaic(model, transform) => {
             // Every encoder and decoder takes grey as 4:2:0 with flat chroma, where size and depth allow that.
             let fits = !takes_anything && depth <= 10 && (size.width | size.height).is_multiple_of(2);
             if fits { (Model::Yuv, Chroma::Yuv420.subsampling()) } else { (Model::Mono, [0, 0]) }
@@ -78,7 +77,7 @@ pub fn losses(conversion: &Conversion, transform: &Transform) -> Vec<String> {
             "RGB is rounded to YCbCr (FFV1 in a .mkv file keeps RGB)".to_owned(),
         ),
         (
-            matches!(from.model, Model::Bayer(_)) && !target.sensor.keeps_mosaic,
+            matches!(from.model, Model::Bayer(_)) && !keeps_mosaic(from.model, transform),
             "demosaicing replaces the sensor's samples".to_owned(),
         ),
         (has_chroma && source.colour.matrix != target.colour.matrix, "the matrix is changed".to_owned()),

@@ -24,6 +24,8 @@ pub struct Carrier {
 pub struct Target {
     /// A planar format.
     pub format: VideoFormat,
+    /// What to plan each [`Conversion`] with: the one given, with what depends on the carrier settled for good.
+    pub transform: Transform,
     /// The carrier's codec, unless the picture needs another.
     pub codec: Option<Codec>,
     /// 2 when each field becomes a picture, else 1.
@@ -37,32 +39,43 @@ pub fn target(source: &VideoFormat, transform: &Transform, carrier: Carrier) -> 
     transform.check(source.size)?;
     source.sensor.check(source.pixels)?;
     let lossless = carrier.lossless || carrier.codec == Some(Codec::Ffv1);
-    let is_bayer = matches!(source.pixels, PixelFormat::Bayer(..));
-    // Settings for developing the mosaic show that colour is wanted.
-    let keeps_mosaic = is_bayer && !transform.demosaic.unwrap_or(!lossless || source.sensor.develops());
-    if keeps_mosaic && source.sensor.develops() {
+    let transform = &settled(source, transform, lossless);
+    if transform.demosaic == Some(false) && source.sensor.develops() {
         return Err(Error::config("sensor settings", "they are part of demosaicing, which is turned off"));
     }
 
     let (pixels, codec) = match lossless {
-        true => lossless::pixels(source, transform, carrier, keeps_mosaic)?,
+        true => lossless::pixels(source, transform, carrier)?,
         false => (lossy_pixels(source, transform, carrier.codec), carrier.codec),
     };
     let (size, aspect) = shape(source, transform, pixels, codec, lossless)?;
-    let stays_woven =
-        transform.deinterlace == Deinterlace::Off || lossless && transform.deinterlace == Deinterlace::Auto;
     let format = VideoFormat {
         pixels,
         size,
         colour: colour(source, transform, pixels, codec, lossless)?,
         aspect,
-        fields: if stays_woven { source.fields } else { FieldOrder::Progressive },
-        sensor: Sensor { keeps_mosaic, ..Sensor::default() },
+        fields: if transform.deinterlace == Deinterlace::Off { source.fields } else { FieldOrder::Progressive },
+        sensor: Sensor::default(),
     };
 
     let conversion = Conversion::new(source, &format, transform)?;
     let warnings = if lossless { lossless::losses(&conversion, transform) } else { Vec::new() };
-    Ok(Target { format, codec, pictures_per_frame: conversion.pictures_per_frame(), warnings })
+    Ok(Target {
+        format,
+        transform: transform.clone(),
+        codec,
+        pictures_per_frame: conversion.pictures_per_frame(),
+        warnings,
+    })
+}
+
+/// By default a lossless output keeps fields woven and a mosaic as it is, whatever the source later turns into.
+fn settled(source: &VideoFormat, transform: &Transform, lossless: bool) -> Transform {
+    let stays_woven = lossless && transform.deinterlace == Deinterlace::Auto;
+    let deinterlace = if stays_woven { Deinterlace::Off } else { transform.deinterlace };
+    // Settings for developing the mosaic show that colour is wanted.
+    let demosaic = transform.demosaic.unwrap_or(!lossless || source.sensor.develops());
+    transform.clone().deinterlace(deinterlace).demosaic(demosaic)
 }
 
 impl Chroma {
