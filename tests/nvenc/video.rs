@@ -69,6 +69,7 @@ pub fn picture_types(file: &Path) -> String {
 }
 
 /// When each frame is shown.
+#[cfg(feature = "ffmpeg")]
 pub fn milliseconds(file: &Path) -> Vec<i64> {
     let report = probe(file, "frame=best_effort_timestamp_time");
     let seconds = |frame: &Value| frame["best_effort_timestamp_time"].as_str().unwrap().parse::<f64>().unwrap();
