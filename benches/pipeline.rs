@@ -10,9 +10,11 @@ use std::{env, hint, thread};
 
 use anyhow::{Context, Result, ensure};
 use vidlane::internal::jobs::bench::contexts::context_bytes;
-use vidlane::internal::jobs::bench::{Delivery, Fleet, Latencies, Limits, Outcome, Round, Spread, Workload};
+use vidlane::internal::jobs::bench::{
+    DRIVER_BUFFERS, Delivery, Fleet, Latencies, Limits, Outcome, Round, Spread, Workload,
+};
 use vidlane::internal::os::Signal;
-use vidlane::{BackendChoice, Engine, EngineConfig};
+use vidlane::{BackendChoice, Codec, Engine, EngineConfig, Frame, Output, Transform};
 
 type Group = fn(&mut Bench) -> Result<()>;
 
@@ -135,13 +137,17 @@ impl Bench {
         let (opened, never) = (AtomicUsize::new(0), Signal::default());
         let outcomes = thread::scope(|scope| {
             let churner = scope.spawn(|| {
-                // The cameras' first warm-up must not hide any of it.
+                // Lets the cameras start first.
                 thread::sleep(Duration::from_millis(100));
-                (0..500).try_for_each(|_| {
-                    let shortage = Fleet::new(self.engine.clone(), &self.workload, None, false).grow_to(1, &never)?;
-                    ensure!(shortage.is_none(), "out of {shortage:?}");
-                    opened.fetch_add(1, Relaxed);
-                    Ok(())
+                let picture = self.workload.picture(0);
+                (0..500).try_for_each(|number| {
+                    // Every other one scales, which takes tables and scratch memory.
+                    let transform = Transform::new().short_side([1080, 720][number % 2]);
+                    let output = Output::callback(|_| {}).codec(Codec::Raw).transform(transform);
+                    let (feed, pipeline) = self.engine.pipeline(self.workload.input(), [output])?;
+                    feed.push(Frame::packed(&picture, self.workload.layout().planes()[0].stride, 0))?;
+                    opened.fetch_add(pipeline.finish()?.outputs[0].encoded as usize, Relaxed);
+                    anyhow::Ok(())
                 })
             });
             let round = Round {
@@ -211,15 +217,17 @@ impl Bench {
 
 /// The time of a plain copy into a ring of buffers, paced and side by side as the cameras' are.
 fn bare_copies(workload: &Workload, cameras: usize, frames: u32) -> Latencies {
-    let buffers: Vec<_> = (0..cameras).map(|_| (workload.picture(0), vec![workload.picture(1); 8])).collect();
+    let buffers: Vec<_> =
+        (0..cameras).map(|_| (vec![workload.picture(0); DRIVER_BUFFERS], vec![workload.picture(1); 8])).collect();
     let (start, period) = (Instant::now() + Duration::from_millis(20), Duration::from_secs(1) / 60);
     thread::scope(|scope| {
-        let copiers = buffers.into_iter().map(|(source, mut ring)| {
+        let copiers = buffers.into_iter().map(|(sources, mut ring)| {
             scope.spawn(move || {
                 let copy = |frame: u32| {
                     thread::sleep((start + period * frame).saturating_duration_since(Instant::now()));
                     let called = Instant::now();
-                    hint::black_box(&mut ring[frame as usize % 8]).copy_from_slice(&source);
+                    hint::black_box(&mut ring[frame as usize % 8])
+                        .copy_from_slice(&sources[frame as usize % DRIVER_BUFFERS]);
                     called.elapsed()
                 };
                 (0..frames).map(copy).collect::<Vec<_>>()

@@ -34,6 +34,8 @@ impl Output {
     ///
     /// It is written under a temporary name in the same folder, and gets its own name when the pipeline finishes. If
     /// the output fails, what was recorded is kept. If no frame ever came, no file is left.
+    ///
+    /// An MP4's index is written last, so after a full disk or a crash it won't play. Matroska and MPEG-TS will.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self::to(Destination::File(path.into()))
     }
@@ -57,6 +59,7 @@ impl Output {
     /// Also gives the packets to a live viewer, on a thread of its own, with no second encoding.
     ///
     /// A viewer never holds the output back. When its buffer is full it misses packets up to the next keyframe.
+    /// [`finish`](crate::Pipeline::finish) waits for it to take what is in that buffer, once the output is whole.
     pub fn tee(mut self, receive: impl FnMut(&Packet) + Send + 'static) -> Self {
         self.tees.push(Box::new(receive));
         self

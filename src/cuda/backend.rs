@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytemuck::Pod;
+
 use super::cache::Cache;
 use super::lane::GpuLane;
 use super::{Check, Context, DeviceBuffer, Event, Hazard, PinnedBuffer};
@@ -25,6 +27,13 @@ impl GpuBackend {
 
     pub fn context(&self) -> &Arc<Context> {
         &self.context
+    }
+
+    /// Returns once the values are on the device, in memory from the cache.
+    pub(super) fn upload<T: Pod>(&self, values: &[T]) -> Result<Box<dyn Memory>> {
+        let memory = self.allocate(Place::Device, size_of_val(values))?;
+        // SAFETY: the memory is as long as the values, and nothing else uses it yet.
+        unsafe { super::memory::upload(&self.context, memory.address(), values) }.map(|()| memory)
     }
 }
 

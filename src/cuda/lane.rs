@@ -58,7 +58,7 @@ impl GpuLane {
         let outputs = outputs.iter().map(|(conversion, place)| {
             let scratch = || backend.allocate(Place::Device, surface_layout(&conversion.target).bytes());
             let scratch = (*place == Place::Host).then(scratch).transpose()?;
-            Ok(LaneOutput { converter: Converter::new(context, conversion)?, scratch })
+            Ok(LaneOutput { converter: Converter::on(backend, conversion)?, scratch })
         });
         let batches =
             (0..FRAMES_UNDER_WAY).map(|_| Ok(Batch { last: None, done: Event::new(context)?, held: Vec::new() }));

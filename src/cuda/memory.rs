@@ -31,11 +31,8 @@ impl DeviceBuffer {
     /// Returns once the values are on the device.
     pub fn from_values<T: Pod>(context: &Arc<Context>, values: &[T]) -> Result<Self> {
         let buffer = Self::new(context, size_of_val(values))?;
-        let stream = Stream::new(context)?;
-        // SAFETY: the buffer is as long as the values, and both outlive the stream, which waits when it is dropped.
-        context.run("upload", || unsafe { result::memcpy_htod_async(buffer.address, values, stream.raw()) })?;
-        stream.synchronize()?;
-        Ok(buffer)
+        // SAFETY: the buffer is as long as the values, and new.
+        unsafe { upload(context, buffer.address, values) }.map(|()| buffer)
     }
 
     /// The contents, once the stream's work is done.
@@ -68,6 +65,18 @@ impl Drop for DeviceBuffer {
         // SAFETY: the address came from the matching allocator, and the driver first waits for work that uses it.
         self.context.clean_up("free GPU memory", || unsafe { result::free_sync(self.address) });
     }
+}
+
+/// Returns once the values are on the device.
+///
+/// # Safety
+///
+/// `address` must start device memory that is as long as the values, and that no other work uses meanwhile.
+pub(super) unsafe fn upload<T: Pod>(context: &Arc<Context>, address: u64, values: &[T]) -> Result<()> {
+    let stream = Stream::new(context)?;
+    // SAFETY: the caller vouches for the memory, and the values outlive the stream, which waits when it is dropped.
+    context.run("upload", || unsafe { result::memcpy_htod_async(address, values, stream.raw()) })?;
+    stream.synchronize()
 }
 
 /// Page-locked host memory, which the GPU copies from and to with no help from the CPU.

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 pub struct Signal(Arc<Shared>);
 
 struct Shared {
-    raised: AtomicBool,
+    raised: Arc<AtomicBool>,
     lowered: Mutex<Option<Sender<Infallible>>>,
     channel: Receiver<Infallible>,
 }
@@ -22,7 +22,7 @@ struct Shared {
 impl Default for Signal {
     fn default() -> Self {
         let (sender, channel) = crossbeam_channel::bounded(1);
-        Self(Arc::new(Shared { raised: AtomicBool::new(false), lowered: Mutex::new(Some(sender)), channel }))
+        Self(Arc::new(Shared { raised: Arc::default(), lowered: Mutex::new(Some(sender)), channel }))
     }
 }
 
@@ -30,6 +30,11 @@ impl Signal {
     pub fn raise(&self) {
         self.0.raised.store(true, Ordering::Release);
         self.0.lowered.lock().take();
+    }
+
+    /// For a signal handler, which may set this but can't wake sleepers: [`raise`](Self::raise) must follow.
+    pub fn flag(&self) -> Arc<AtomicBool> {
+        self.0.raised.clone()
     }
 
     pub fn is_raised(&self) -> bool {

@@ -85,7 +85,8 @@ impl ConvertStage {
         if !Arc::ptr_eq(&route, &self.route) {
             tracing::debug!("the input is now {}", route.format);
             self.flush()?;
-            (self.lane, self.route) = (route.lane()?, route);
+            self.route.park(std::mem::replace(&mut self.lane, route.take_lane()?));
+            self.route = route;
         }
 
         let frame = tracing::trace_span!("load", frame = frame.stamp.id, ticks = placed.ticks)

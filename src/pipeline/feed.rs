@@ -77,11 +77,14 @@ impl Feed {
 
     /// A feed into the same pipeline for frames of another format or size, which are fitted to the outputs' size.
     ///
-    /// This one keeps working, and its slots are freed with its last clone. The time base can't change. As this
-    /// allocates the new slots, it takes some milliseconds.
+    /// This one keeps working, and its slots are freed with its last clone. The time base can't change, nor the
+    /// queue get deeper. This allocates the new slots and may compile a kernel, so it can take a tenth of a second.
     pub fn with_input(&self, input: Input) -> Result<Self> {
         input.check()?;
-        Self::new(self.control.clone(), self.gate.clone(), Route::new(&input, self.route.targets.clone())?)
+        let route = Route::new(&input, self.route.targets.clone())?;
+        // Here, so that compiling a kernel neither holds up the frames in the queue nor, if it fails, ends the pipeline.
+        route.park(route.take_lane()?);
+        Self::new(self.control.clone(), self.gate.clone(), route)
     }
 
     /// Takes a frame that is in the GPU's memory, with no copy. It waits for room if it is `patient`.

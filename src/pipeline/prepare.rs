@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 
 use super::convert::{ConvertStage, Outlet};
 use super::encode::{EncodeStage, ReadyEncoder};
-use super::route::{Route, Targets};
+use super::route::{NEIGHBOURS, Route, Targets};
 use super::sink::Sinks;
 use super::{Control, Feed, OpenEncoder, Pipeline, TrackFeed};
 use crate::config::{Callback, Encoding, Input, Transform};
@@ -65,7 +65,8 @@ impl Prepared {
     ) -> Result<Self> {
         // Outputs that share the slots each need slack of their own, or one's hiccup would skip its frames.
         let slack = if outputs.len() > 1 { input.queue_depth } else { 0 };
-        let mut targets = Targets { backend, time_base: input.time_base, outputs: Vec::new() };
+        let mut targets =
+            Targets { backend, time_base: input.time_base, queue_depth: input.queue_depth, outputs: Vec::new() };
         let mut prepare = |parts: OutputParts| {
             let OutputParts { name, plan, encoding, transform, open_encoder, open_sink, tees, buffer_bytes } = parts;
             let request = EncodeRequest {
@@ -110,12 +111,12 @@ impl Prepared {
     pub fn start(self, aborted: Signal) -> Result<(Feed, Pipeline, Vec<TrackFeed>)> {
         let plan = self.to_string();
         let Self { input, route, outputs, .. } = self;
-        let (sender, arrivals) = bounded(2 * route.slot_count());
+        let (sender, arrivals) = bounded(2 * (input.queue_depth + NEIGHBOURS));
         let gate = Arc::new(RwLock::new(Some(sender)));
         let control =
             Control::new(&gate, outputs.iter().map(|output| Tally::new(output.tees.len())).collect(), aborted);
         let feed = Feed::new(control.clone(), gate, route.clone())?;
-        let lane = route.lane()?;
+        let lane = route.take_lane()?;
 
         let mut threads = Vec::new();
         let start_threads = || {

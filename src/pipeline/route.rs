@@ -2,16 +2,23 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::config::{Input, Transform};
 use crate::error::{Error, Result};
 use crate::plan::picture::Conversion;
 use crate::stage::{Backend, Lane, PictureMut, Place, Pool};
 use crate::video::{Layout, Rational, VideoFormat};
 
+/// The frames that a deinterlacer keeps between one frame and the next.
+pub const NEIGHBOURS: usize = 2;
+
 /// What stays the same for the life of a pipeline.
 pub struct Targets {
     pub backend: Arc<dyn Backend>,
     pub time_base: Rational,
+    /// The first input's, which sized the queue.
+    pub queue_depth: usize,
     /// For each output: its surfaces' format and place, and what is done to the picture.
     pub outputs: Vec<(VideoFormat, Place, Transform)>,
 }
@@ -25,6 +32,8 @@ pub struct Route {
     pub copy_layout: Layout,
     pub lease_layout: Layout,
     queue_depth: usize,
+    /// Waits here while the pipeline thread is on another route.
+    idle_lane: Mutex<Option<Box<dyn Lane>>>,
 }
 
 /// An accepted frame, on its way to the pipeline thread.
@@ -42,6 +51,12 @@ impl Route {
         if input.time_base != targets.time_base {
             return Err(Error::config("time base", format!("it must stay {} in mid-stream", targets.time_base)));
         }
+        if input.queue_depth > targets.queue_depth {
+            return Err(Error::config(
+                "queue depth",
+                format!("it can't grow beyond {} in mid-stream", targets.queue_depth),
+            ));
+        }
         let format = input.format();
         let conversions = targets
             .outputs
@@ -54,6 +69,7 @@ impl Route {
             copy_layout: Layout::aligned(format.pixels, format.size, 64),
             lease_layout: input.lease_layout()?,
             queue_depth: input.queue_depth,
+            idle_lane: Mutex::new(None),
             targets,
         }))
     }
@@ -63,9 +79,8 @@ impl Route {
     }
 
     pub fn slot_count(&self) -> usize {
-        // The CPU converts straight from the slots, so its neighbours are slots too.
-        let neighbours = self.needs_neighbours() && self.targets.backend.place() == Place::Host;
-        self.queue_depth + if neighbours { 2 } else { 0 }
+        // A frame that is converted where it lies keeps its slot for as long as it is a neighbour.
+        self.queue_depth + if self.needs_neighbours() { NEIGHBOURS } else { 0 }
     }
 
     pub fn slots(&self) -> Result<Pool> {
@@ -73,8 +88,15 @@ impl Route {
         Pool::new(self.format, self.copy_layout, self.slot_count(), slot)
     }
 
-    pub fn lane(&self) -> Result<Box<dyn Lane>> {
-        self.targets.backend.lane(self.slot_bytes(), &self.conversions)
+    /// Loads the kernels and allocates what they need, unless a lane is waiting already.
+    pub fn take_lane(&self) -> Result<Box<dyn Lane>> {
+        let idle = self.idle_lane.lock().take();
+        idle.map_or_else(|| self.targets.backend.lane(self.slot_bytes(), &self.conversions), Ok)
+    }
+
+    /// Keeps a lane that has no work left, for when frames of this format next come.
+    pub fn park(&self, lane: Box<dyn Lane>) {
+        *self.idle_lane.lock() = Some(lane);
     }
 
     fn slot_bytes(&self) -> usize {

@@ -112,7 +112,8 @@ impl Sink for FileSink {
         let Some(kept) = (on_failure == OnFailure::Keep).then(|| draft.salvage(plays)).flatten() else {
             return outcome;
         };
-        let note = format!("what was recorded is in {}", kept.display());
+        let state = if plays { "" } else { " has no ending, so it may need repair, and" };
+        let note = format!("what was recorded{state} is in {}", kept.display());
         tracing::warn!("{note}");
         outcome.map_err(|error| match error {
             Error::Output { path, problem, kind } => {

@@ -55,8 +55,8 @@ fn every_round_is_a_row_with_or_without_an_encoder() {
 #[test]
 fn cameras_stops_at_the_most_and_finds_none_where_one_is_too_many() {
     let studio = Studio::new();
-    let easy = bench(&studio, "cameras --size 64x64 --rate 2 --seconds 1 --most 2 --backend cpu");
-    assert_eq!(easy["result"], json!([{"cameras": 2, "limited_by": "the most that was asked for"}]));
+    let easy = bench(&studio, "cameras --size 64x64 --rate 6 --most 1 --backend cpu");
+    assert_eq!(easy["result"], json!([{"cameras": 1, "limited_by": "the most that was asked for"}]));
 
     let hopeless = bench(&studio, "cameras --rate 1000000 --seconds 0.05 --backend cpu");
     assert_eq!(hopeless["result"], json!([{"cameras": 0, "limited_by": "the host copy rate"}]));
@@ -115,8 +115,9 @@ fn a_trace_has_every_stage_of_every_frame() {
         assert_eq!([frames("B"), frames("E")], [(); 2].map(|()| (0..25).collect()), "{stage}");
     }
 
-    let clip = studio.read("in.mp4");
-    studio.vidlane("transcode in.mp4 -o out.mp4 -y --trace in.mp4").assert_fails(1, "is not a trace");
+    studio.write("notes.json", "{}");
+    studio.vidlane("transcode in.mp4 -o out.mp4 -y --trace notes.json").assert_fails(1, "is not a trace");
+    studio.vidlane("transcode in.mp4 -o new.mp4 -y --trace new.mp4").assert_fails(1, "a video's name");
     studio.vidlane("transcode in.mp4 -o out.mp4 -y -q --trace /dev/full").assert_fails(1, "can't write /dev/full");
-    assert!(studio.read("in.mp4") == clip);
+    assert_eq!(studio.read("notes.json"), b"{}");
 }

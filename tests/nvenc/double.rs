@@ -80,7 +80,7 @@ impl Double {
             .collect()
     }
 
-    #[cfg(feature = "ffmpeg")]
+    #[cfg_attr(not(feature = "ffmpeg"), allow(dead_code))]
     pub fn wait_for(&self, kind: &str) {
         let deadline = Instant::now() + Duration::from_secs(60);
         while self.events(kind).is_empty() {

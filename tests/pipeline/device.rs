@@ -130,3 +130,19 @@ fn a_hosts_own_context_stays_current_and_usable() {
         assert_eq!(stream.clone_dtoh(&own_data).unwrap(), [1, 2, 3]);
     }
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn interlaced_frames_on_the_device_pass_through_the_shallowest_queue() {
+    fail_if_hung(|| {
+        let (engine, tape) = (engine(gpu()), Tape::default());
+        let frame = Arc::new(DeviceBuffer::from_values(engine.context().unwrap(), &drawn(5)).unwrap());
+        let input = input().queue_depth(1).field_order(vidlane::FieldOrder::TopFirst);
+        let (feed, pipeline) = engine.pipeline(input, [tape.output()]).unwrap();
+        (0..9)
+            .for_each(|ticks| feed.push_borrowed(borrowed(frame.address(), None, frame.clone()), ticks, true).unwrap());
+
+        assert_counts(&pipeline.finish().unwrap(), 9, &[(9, 0, 0)]);
+        assert!(tape.packets().iter().all(|packet| number_in(packet.data()) == Some(5)));
+    });
+}

@@ -70,6 +70,8 @@ fn finishing_wakes_a_blocked_pusher_and_does_not_wait_for_leases(config: EngineC
     let (mut late, kept) = (feed.lease().unwrap(), feed.lease().unwrap());
     assert_eq!(feed.try_lease().unwrap_err(), Refused::Full);
     let blocked = thread::spawn(move || push(&feed, 2));
+    thread::sleep(std::time::Duration::from_millis(100));
+    assert!(!blocked.is_finished());
 
     pipeline.finish().unwrap();
     assert_eq!(blocked.join().unwrap(), Err(Refused::Closed));

@@ -132,6 +132,7 @@ fn a_change_of_format_loses_no_frame(config: EngineConfig) {
     let larger = uyvy.with_input(Input::new(PixelFormat::Bgra, 2 * WIDTH as u32, 2 * HEIGHT as u32)).unwrap();
     let interlaced = uyvy.with_input(input().field_order(FieldOrder::TopFirst)).unwrap();
     assert!(uyvy.with_input(input().time_base(1, 90_000)).unwrap_err().to_string().contains("time base"));
+    assert!(uyvy.with_input(input().queue_depth(9)).unwrap_err().to_string().contains("can't grow beyond 8"));
 
     for number in 0..90 {
         match number / 5 % 3 {
@@ -179,7 +180,7 @@ fn a_clock_that_steps_back_is_rebased_and_counted(config: EngineConfig) {
     assert_eq!(pipeline.finish().unwrap().rebased, 2);
     assert!(tape.numbers().into_iter().eq(0..6));
     let times: Vec<_> = tape.packets().iter().map(|packet| packet.pts() - epoch).collect();
-    assert_eq!(times, [0, 19_000, 39_000, 60_000, 80_000, 129_000]);
+    assert_eq!(times, [0, 19_000, 38_000, 59_000, 79_000, 128_000]);
 }
 
 fn bad_settings_are_refused_by_name(config: EngineConfig) {

@@ -14,6 +14,7 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
+use vidlane::internal::plan::Container;
 
 /// A timeline that is being written.
 pub struct Trace {
@@ -49,6 +50,7 @@ pub fn start(level: Level, trace: Option<&Path>) -> Result<Option<Trace>> {
 
 /// Replaces only an earlier trace, so that a slip of the hand can't cost a video.
 fn create_trace_file(path: &Path) -> Result<File> {
+    anyhow::ensure!(Container::of(path).is_err(), "that is a video's name (end it in .json)");
     let mut start = [0; 9];
     let is_other =
         path.is_file() && io::Read::read(&mut File::open(path)?, &mut start)? > 0 && !start.starts_with(b"[\n{\"");

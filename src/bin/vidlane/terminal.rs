@@ -8,6 +8,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::flag;
 use signal_hook::iterator::Signals;
 use vidlane::internal::av;
 use vidlane::internal::os::{self, Signal};
@@ -24,23 +25,8 @@ impl Terminal {
     pub fn take_over(verbose: u8, quiet: bool) -> Result<Self> {
         av::take_over_logging();
 
-        // Once SIGXFSZ is caught, a file that outgrows its limit is an error like any other. SIGHUP stays ignored
-        // under `nohup`.
-        let caught = [SIGINT, SIGTERM, SIGHUP, SIGXFSZ]
-            .into_iter()
-            .filter(|&signal| signal != SIGHUP || !os::ignores_signal(signal));
-        let mut signals = Signals::new(caught).context("can't listen for Ctrl-C")?;
         let stop = Signal::default();
-        let raised = stop.clone();
-        thread::spawn(move || {
-            for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
-                // A second Ctrl-C is for when stopping itself is stuck.
-                if signal == SIGINT && raised.is_raised() {
-                    signal_hook::low_level::exit(130);
-                }
-                raised.raise();
-            }
-        });
+        raise_on_signals(&stop).context("can't listen for Ctrl-C")?;
         Ok(Self { verbose: verbose > 0, quiet, stop })
     }
 
@@ -71,6 +57,22 @@ impl Terminal {
             let _ = write!(text, "{:.0}", state.per_sec());
         }))
     }
+}
+
+fn raise_on_signals(stop: &Signal) -> io::Result<()> {
+    // SIGHUP stays ignored under `nohup`.
+    let stopping = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&it| it != SIGHUP || !os::ignores_signal(it));
+    let stopping: Vec<_> = stopping.collect();
+    // A second Ctrl-C is for when stopping itself is stuck.
+    flag::register_conditional_shutdown(SIGINT, 130, stop.flag())?;
+    // Ctrl-C also kills whatever feeds our input. The flag is set in the handler itself, so that the end of that input
+    // can't get ahead of it and pass for the end of the video.
+    stopping.iter().try_for_each(|&signal| flag::register(signal, stop.flag()).map(drop))?;
+    // Once this is caught, a file that outgrows its limit is an error like any other.
+    flag::register(SIGXFSZ, Default::default())?;
+
+    let (mut signals, stop) = (Signals::new(stopping)?, stop.clone());
+    thread::Builder::new().spawn(move || signals.forever().for_each(|_| stop.raise())).map(drop)
 }
 
 /// Prints a warning or an error.

@@ -20,9 +20,10 @@ pub use program::{Launcher, Program};
 pub use rig::Rig;
 pub use specialise::Module;
 
-use super::{Context, DeviceBuffer, Grid, Kernel, Stream};
+use super::{Context, GpuBackend, Grid, Kernel, Stream};
 use crate::error::Result;
 use crate::plan::picture::Conversion;
+use crate::stage::{Backend, Memory, Place};
 use crate::video::{DevicePlanes, Window};
 
 /// A conversion, with its kernels loaded.
@@ -30,18 +31,24 @@ pub struct Converter {
     program: Program,
     /// For each of the program's modules.
     kernels: Vec<Option<Kernel>>,
-    tables: Option<DeviceBuffer>,
-    scratch: Option<DeviceBuffer>,
+    tables: Option<Box<dyn Memory>>,
+    scratch: Option<Box<dyn Memory>>,
 }
 
 impl Converter {
     /// Loads the kernels that the conversion needs.
     pub fn new(context: &Arc<Context>, conversion: &Conversion) -> Result<Self> {
+        Self::on(&GpuBackend::new(context.clone(), 0, None), conversion)
+    }
+
+    /// The same, with its memory from the backend's cache, so that dropping it stalls no other stream.
+    pub(super) fn on(backend: &GpuBackend, conversion: &Conversion) -> Result<Self> {
+        let context = backend.context();
         let program = Program::new(conversion);
         let load = |module: &Module| (!module.is_standby).then(|| Kernel::load(context, module)).transpose();
         let kernels = program.modules.iter().map(load).collect::<Result<_>>()?;
-        let tables = (!program.tables.is_empty()).then(|| DeviceBuffer::from_values(context, &program.tables));
-        let scratch = (program.scratch_bytes > 0).then(|| DeviceBuffer::new(context, program.scratch_bytes));
+        let tables = (!program.tables.is_empty()).then(|| backend.upload(&program.tables));
+        let scratch = (program.scratch_bytes > 0).then(|| backend.allocate(Place::Device, program.scratch_bytes));
         Ok(Self { kernels, tables: tables.transpose()?, scratch: scratch.transpose()?, program })
     }
 
@@ -58,7 +65,7 @@ impl Converter {
         target: DevicePlanes,
     ) -> Result<()> {
         let [tables, scratch] =
-            [&self.tables, &self.scratch].map(|buffer| buffer.as_ref().map_or(0, DeviceBuffer::address));
+            [&self.tables, &self.scratch].map(|buffer| buffer.as_ref().map_or(0, |memory| memory.address()));
         let mut launcher = OnStream { modules: &self.program.modules, kernels: &mut self.kernels, stream };
         self.program.run(&mut launcher, tables, scratch, source, target)
     }

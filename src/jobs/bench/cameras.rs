@@ -11,8 +11,6 @@ use crate::error::{Error, Result};
 
 /// A resource that is this much used is the one that ran out.
 const SATURATED: f64 = 0.8;
-/// Cameras are held only if their frames keep up. A short trial would otherwise pass on queues that are still filling.
-const KEEPING_UP: f64 = 0.99;
 
 const COLUMNS: &[(&str, &str)] = &[
     ("cameras", "cameras"),
@@ -62,10 +60,7 @@ pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
     let mut fleet = Fleet::new(engine.clone(), workload, engine.context(), delivery == Delivery::Device);
 
     let rate = workload.rate.as_f64();
-    let is_held = |cameras: usize, outcome: &Outcome| {
-        // The window's edges may cut off one frame of each camera.
-        outcome.dropped == 0 && outcome.fps >= cameras as f64 * (rate * KEEPING_UP - 1.0 / window.as_secs_f64())
-    };
+    let round = |cameras| Round::paced(cameras, delivery, window, workload);
     let (mut search, mut trials, mut shortage) = (Search { held: 0, failed: None, most }, BTreeMap::new(), None);
     while let Some(cameras) = search.next() {
         session.step((trials.len() as f64 / 16.0).min(0.95), &format!("{cameras} cameras"))?;
@@ -76,8 +71,8 @@ pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
             }
             continue;
         }
-        let outcome = fleet.run(Round { cameras, delivery, paced: true, warm_up: window / 4, window }, session.stop)?;
-        if is_held(cameras, &outcome) {
+        let outcome = fleet.run(round(cameras), session.stop)?;
+        if outcome.held {
             search.held = cameras
         } else {
             search.failed = Some(cameras)
@@ -90,9 +85,10 @@ pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
         let (ceiling, limit) = limits.ceiling(workload, delivery, cameras);
         (cameras as f64 * rate / ceiling, limit, trials[&cameras].cores / cores() as f64)
     };
-    let mut table = Table::new("trials", format!("Each number of cameras, for {} s", window.as_secs_f64()), COLUMNS);
+    let mut table =
+        Table::new("trials", format!("Each number of cameras, for {:.1} s", round(1).window.as_secs_f64()), COLUMNS);
     for (&cameras, outcome) in &trials {
-        let result = if is_held(cameras, outcome) { "held" } else { "behind" }.into();
+        let result = outcome.result().into();
         let [p50, p99, max] = [50, 99, 100].map(|percent| Cell::Number(outcome.latency.percentile(percent), 2));
         let call = Cell::Number(outcome.calls.percentile(99), 2);
         let (of_limit, _, of_cpu) = load(cameras);

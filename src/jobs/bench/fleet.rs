@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::probe::{self, Meter};
 use super::workload::{Manner, Shot, context_of};
-use super::{Delivery, Workload};
+use super::{DRIVER_BUFFERS, Delivery, Workload};
 use crate::cuda::Context;
 use crate::engine::Engine;
 use crate::error::{Error, Result, Unavailable};
@@ -93,7 +93,7 @@ impl Fleet {
     fn shortage(&self) -> Result<Option<&'static str>> {
         let gpu_cost = self.cameras.iter().map(|camera| camera.gpu_bytes).max().unwrap_or(0);
         // Slots, surfaces and the camera's own pictures; and an encoder's frames, or a context's share of the host.
-        let host_cost = self.workload.layout().bytes() as u64 * if self.workload.encoder.is_some() { 64 } else { 16 };
+        let host_cost = self.workload.layout().bytes() as u64 * if self.workload.encoder.is_some() { 64 } else { 20 };
         let is_short = |free: Option<u64>, cost: u64| free.is_some_and(|free| free < RESERVE_BYTES + 2 * cost);
         let gpu = is_short(self.free_on_gpu()?, gpu_cost).then_some("GPU memory");
         Ok(gpu.or(is_short(os::available_memory(), host_cost).then_some("host memory")))
@@ -112,7 +112,8 @@ impl Fleet {
         let gpu_bytes = free_before.zip(self.free_on_gpu()?).map_or(0, |(before, after)| before.saturating_sub(after));
 
         let context = context_of(&feed).filter(|_| self.device_frames);
-        let seeds = 0..if self.workload.encoder.is_some() { 4 } else { 1 };
+        // As a driver's buffers take turns, a frame is seldom in any cache.
+        let seeds = 0..DRIVER_BUFFERS;
         let shots = seeds.map(|seed| Shot::new(&self.workload, seed, context)).collect::<Result<Vec<_>>>()?;
         // Slots go round in order, so this puts a picture in each. If the pipeline fails, the first round says why.
         for shot in shots.iter().cycle().take(slots) {

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::report::{Cell, Table};
-use super::{Delivery, Spread, Workload, cores};
+use super::{DRIVER_BUFFERS, Delivery, Spread, Workload, cores};
 use crate::cpu::CpuBackend;
 use crate::cpu::copy::copy_picture;
 use crate::cuda::Context;
@@ -85,7 +85,7 @@ pub fn copy_rate(work: &mut Work, shape: PlaneShape, times: usize) -> Result<Spr
     Ok(Spread { median: (shape.row_bytes * shape.rows * times) as f64 / seconds.median, ..seconds })
 }
 
-/// Each thread copies a 1080p frame into a ring of slots, in the faster of the two ways that `try_push` knows.
+/// Each thread copies 1080p frames from a camera's buffers into a ring of slots, in the faster of the two ways that `try_push` knows.
 fn host_copy_rate(threads: usize) -> Result<f64> {
     let layout = Layout::aligned(PixelFormat::Uyvy, Size::new(1920, 1080), 1);
     let in_step = Barrier::new(threads);
@@ -96,13 +96,17 @@ fn host_copy_rate(threads: usize) -> Result<f64> {
         let copiers = rings.into_iter().map(|mut ring| {
             let in_step = &in_step;
             scope.spawn(move || {
-                let source = vec![0x55; layout.bytes()];
+                let sources = vec![vec![0x55; layout.bytes()]; DRIVER_BUFFERS];
                 [Place::Host, Place::Device].map(|reader| {
                     in_step.wait();
                     let (start, mut copies) = (Instant::now(), 0);
                     while start.elapsed() < HOST_COPY_TIME {
                         let slot = ring[copies % 8].host_mut().expect("it is on the host");
-                        copy_picture(layout.view(&source), layout.view_mut(std::hint::black_box(slot)), reader);
+                        copy_picture(
+                            layout.view(&sources[copies % DRIVER_BUFFERS]),
+                            layout.view_mut(std::hint::black_box(slot)),
+                            reader,
+                        );
                         copies += 1;
                     }
                     (copies * layout.bytes()) as f64 / start.elapsed().as_secs_f64()

@@ -23,7 +23,7 @@ pub use figures::{Latencies, Spread};
 pub use fleet::Fleet;
 pub use limits::Limits;
 pub use report::Report;
-pub use round::{Outcome, Round};
+pub use round::{DRIVER_BUFFERS, Outcome, Round};
 pub use workload::{Delivery, Workload};
 
 use crate::engine::{Contexts, Engine, EngineConfig};

@@ -25,6 +25,9 @@ td { white-space: nowrap }
 impl Report {
     /// Makes the folder, so that a long run isn't wasted on one that can't be written.
     pub fn check_folder(folder: &Path) -> Result<()> {
+        if folder.is_file() {
+            return Err(Error::output(folder, "it is a file (name a folder)"));
+        }
         let writable = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
         writable.map(drop).map_err(|cause| Error::writing(folder, &cause))
     }

@@ -6,13 +6,17 @@ use std::time::Duration;
 use super::fleet::Camera;
 use super::probe::{now, span};
 use super::workload::Manner;
-use super::{Delivery, Fleet, Latencies};
+use super::{Delivery, Fleet, Latencies, Workload};
 use crate::error::{Error, Result};
 use crate::os::{self, Signal};
 use crate::pipeline::Refused;
 
 /// The buffers of a typical capture driver. A camera thread that is later than this many frames has lost one.
-const DRIVER_BUFFERS: i64 = 4;
+pub const DRIVER_BUFFERS: usize = 4;
+/// The share of its frames that a paced round must finish. Without this, it could pass on queues that are still filling.
+const KEEPING_UP: f64 = 0.99;
+/// For each camera in a paced round: three times what its queues hold.
+const FEWEST_FRAMES: f64 = 36.0;
 /// How long an unpaced `try_push` pauses after a refusal.
 const BACK_OFF: Duration = Duration::from_micros(100);
 /// Lets every camera's thread start before the first frame is due.
@@ -40,6 +44,8 @@ pub struct Outcome {
     pub calls: Latencies,
     /// Paced frames that were refused, or that their camera's thread was too late for.
     pub dropped: u64,
+    /// Whether a paced round dropped nothing, and finished frames as fast as they came.
+    pub held: bool,
     /// The process's CPU time over the window's length.
     pub cores: f64,
 }
@@ -58,6 +64,20 @@ struct Schedule {
 struct Sent {
     calls: Vec<Duration>,
     dropped: u64,
+}
+
+impl Round {
+    /// A paced round, lengthened if need be until it has enough frames to mean something.
+    pub fn paced(cameras: usize, delivery: Delivery, window: Duration, workload: &Workload) -> Self {
+        let window = window.max(Duration::from_secs_f64(FEWEST_FRAMES / workload.rate.as_f64()));
+        Self { cameras, delivery, paced: true, warm_up: window / 8, window }
+    }
+}
+
+impl Outcome {
+    pub fn result(&self) -> &'static str {
+        if self.held { "held" } else { "behind" }
+    }
 }
 
 impl Fleet {
@@ -88,11 +108,16 @@ impl Fleet {
 
         let arrivals: Vec<_> = cameras.iter().flat_map(|camera| camera.meter.take()).collect();
         let within = |time| (schedule.opens..schedule.closes).contains(&time);
+        let finished = arrivals.iter().filter(|arrival| within(arrival.done)).count() as f64;
+        let dropped = sent.iter().map(|sent| sent.dropped).sum();
+        // The window's edges may cut off one frame of each camera.
+        let due = (self.workload.rate.as_f64() * round.window.as_secs_f64() * KEEPING_UP - 1.0) * cameras.len() as f64;
         Ok(Outcome {
-            fps: arrivals.iter().filter(|arrival| within(arrival.done)).count() as f64 / round.window.as_secs_f64(),
+            fps: finished / round.window.as_secs_f64(),
+            held: dropped == 0 && finished >= due,
             latency: arrivals.iter().filter(|arrival| within(arrival.due)).map(|it| span(it.due, it.done)).collect(),
             calls: sent.iter().flat_map(|sent| &sent.calls).copied().collect(),
-            dropped: sent.iter().map(|sent| sent.dropped).sum(),
+            dropped,
             cores,
         })
     }
@@ -112,7 +137,7 @@ fn film(camera: &Camera, delivery: Delivery, schedule: Schedule, stop: &Signal) 
         sleep_until(due, stop);
         let called = now();
         let outcome = match schedule.period {
-            Some(period) if called - due > DRIVER_BUFFERS * period as i64 => Err(Refused::Full),
+            Some(period) if called - due > (DRIVER_BUFFERS as f64 * period) as i64 => Err(Refused::Full),
             _ => shot.send(&camera.feed, delivery, due, manner),
         };
         match outcome {

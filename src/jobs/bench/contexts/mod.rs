@@ -58,12 +58,10 @@ pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
 
     session.step(0.02, "measuring the limits")?;
     let limits = Limits::measure(modes[0].engine.context())?;
-    session.step(0.05, "comparing the outputs")?;
-    report.setting.push(("checksum", format!("{:016x}", common_checksum(&modes, workload, &deliveries)?)));
 
     let mut points = Vec::new();
     'counts: for (step, &cameras) in counts.iter().enumerate() {
-        let done = |within: f64| 0.08 + 0.92 * (step as f64 + within) / counts.len() as f64;
+        let done = |within: f64| 0.05 + 0.92 * (step as f64 + within) / counts.len() as f64;
         session.step(done(0.0), &format!("opening {cameras} pipelines"))?;
         for mode in &mut modes {
             if let Some(shortage) = mode.fleet.grow_to(cameras, session.stop)? {
@@ -75,14 +73,19 @@ pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
 
         let unpaced =
             |delivery| Round { cameras, delivery, paced: false, warm_up: settings.window / 4, window: settings.window };
-        let paced = Round { paced: true, ..unpaced(deliveries[0]) };
+        let paced = Round::paced(cameras, deliveries[0], settings.window * settings.repeats as u32, workload);
         let rounds: Vec<_> = deliveries.iter().copied().map(unpaced).chain([paced]).collect();
         for (number, &round) in rounds.iter().enumerate() {
             let next = format!("{cameras} pipelines, {} frames", round.delivery.name());
             session.step(done(number as f64 / rounds.len() as f64), &next)?;
-            points.extend(alternate(&modes, round, settings.repeats, session)?);
+            // Queues take time to fill, so pacing gets one long round and not several short ones.
+            points.extend(alternate(&modes, round, if round.paced { 1 } else { settings.repeats }, session)?);
         }
     }
+
+    // Last, as it would leave the shared engine with its kernels loaded and its cache filled.
+    session.step(0.97, "comparing the outputs")?;
+    report.setting.push(("checksum", format!("{:016x}", common_checksum(&modes, workload, &deliveries)?)));
 
     let results = Results { settings, deliveries, modes: &modes, limits, points };
     report.tables = vec![limits.table(), results.throughput(), results.paced()];

@@ -29,6 +29,7 @@ const PACED_COLUMNS: &[(&str, &str)] = &[
     ("p99_ms", "p99 ms"),
     ("max_ms", "max ms"),
     ("dropped", "dropped"),
+    ("result", "result"),
     ("cores", "cores"),
 ];
 
@@ -107,8 +108,19 @@ impl Results<'_> {
         for point in self.points(self.deliveries[0], true) {
             let [frames, pipelines] = [point.round.delivery.name().into(), point.round.cameras.into()];
             let [p50, p99, max] = point.latency().map(|millis| Cell::Number(millis, 2));
-            let dropped = Cell::Count(point.outcomes.iter().map(|outcome| outcome.dropped).sum());
-            table.add([frames, pipelines, self.modes[point.mode].name.into(), p50, p99, max, dropped, point.cores()]);
+            let dropped = Cell::Count(point.outcomes[0].dropped);
+            let result = point.outcomes[0].result().into();
+            table.add([
+                frames,
+                pipelines,
+                self.modes[point.mode].name.into(),
+                p50,
+                p99,
+                max,
+                dropped,
+                result,
+                point.cores(),
+            ]);
         }
         table
     }
