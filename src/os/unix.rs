@@ -13,6 +13,9 @@ use rustix::io::Errno;
 
 use super::Signal;
 
+/// A path to whatever standard output writes to.
+pub const STANDARD_OUTPUT: &str = "/dev/stdout";
+
 /// How long a stalled read or write sleeps between looks at its signal.
 const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
@@ -35,8 +38,14 @@ impl Interruptible {
         Ok(Self::new(without_blocking().read(true).open(path)?, stop))
     }
 
-    /// Opens an existing pipe or device for writing. For a named pipe, it waits for a reader.
+    /// Opens an existing pipe or device for writing; `-` is standard output. For a named pipe, it waits for a reader.
     pub fn writer(path: &Path, stop: &Signal) -> io::Result<Self> {
+        if is_standard_stream(path) {
+            // A pipe that is opened anew can be kept from blocking, with no effect on others who write to it.
+            let own = is_pipe(Path::new(STANDARD_OUTPUT)).then(|| without_blocking().write(true).open(STANDARD_OUTPUT));
+            let shared = || io::stdout().as_fd().try_clone_to_owned().map(File::from);
+            return Ok(Self::new(own.and_then(Result::ok).map_or_else(shared, Ok)?, stop));
+        }
         loop {
             match without_blocking().write(true).open(path) {
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) && is_pipe(path) => {

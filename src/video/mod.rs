@@ -3,6 +3,7 @@
 mod colour;
 mod format;
 mod frame;
+mod hdr;
 mod layout;
 mod packet;
 mod pixel;
@@ -13,6 +14,7 @@ mod time;
 pub use colour::*;
 pub use format::*;
 pub use frame::*;
+pub use hdr::*;
 pub use layout::*;
 pub use packet::*;
 pub use pixel::*;
