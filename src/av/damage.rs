@@ -26,6 +26,11 @@ impl Damage {
         }
     }
 
+    /// For faults in a part of the input that has turned out not to be needed.
+    pub fn forget(&mut self) {
+        self.faults.clear();
+    }
+
     /// A line for each kind of fault.
     pub fn lines(&self) -> Vec<String> {
         let line = |Fault { what, count, first, last }: &Fault| match count {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::ffi::cuda::DeviceFrames;
 use super::ffi::scale::{self, Repacker};
+use super::hdr::HdrUnits;
 use super::tuning::{self, Family, Options};
 use super::{AGAIN, explain, ffi, name_of, pixel_format, to_ffmpeg};
 use crate::config::{EncoderChoice, RateControl};
@@ -42,6 +43,11 @@ pub fn open_encoder(name: &str, context: Option<&Arc<Context>>, request: &Encode
     ffi::log::take_complaint();
 
     let mut encoder = ff::codec::Context::new_with_codec(*codec).encoder().video().map_err(failed)?;
+    let asked = &request.settings.options;
+    if let Some((key, _)) = asked.iter().find(|(key, _)| !ffi::has_option(&mut encoder, key)) {
+        let problem = format!("{name} has no `{key}` (`ffmpeg -h encoder={name}` lists its options)");
+        return Err(Error::config("encoder option", problem));
+    }
     encoder.set_time_base(to_ffmpeg(request.rate.inverse()));
     encoder.set_frame_rate(Some(to_ffmpeg(request.rate)));
     if request.global_headers {
@@ -68,9 +74,14 @@ pub fn open_encoder(name: &str, context: Option<&Arc<Context>>, request: &Encode
     encoder.set_format(format);
 
     let encoder = encoder.open_with(options.into_dictionary()).map_err(failed)?;
+    if let Some(complaint) = ffi::log::take_complaint().filter(|_| !asked.is_empty()) {
+        return Err(Error::config("encoder option", format!("{name} says: {complaint}")));
+    }
+    info.hdr = request.settings.hdr;
+    let hdr = request.codec.and_then(|codec| HdrUnits::new(codec, &info.hdr));
     info.headers = Bytes::copy_from_slice(ffi::output::extradata(&encoder));
     info.native = Some(Arc::new(Mutex::new(Parameters::from(&encoder))));
-    Ok(Box::new(LibraryEncoder { encoder, intake, info, packets: 0, reorders: None }))
+    Ok(Box::new(LibraryEncoder { encoder, intake, info, hdr, packets: 0, reorders: None }))
 }
 
 /// The planar format, or its semi-planar twin, if the encoder takes either.
@@ -122,6 +133,7 @@ struct LibraryEncoder {
     encoder: ff::encoder::Video,
     intake: Intake,
     info: EncoderInfo,
+    hdr: Option<HdrUnits>,
     packets: i64,
     /// Learnt from the first packet.
     reorders: Option<i64>,
@@ -159,12 +171,11 @@ impl LibraryEncoder {
                 || Some(index.saturating_sub(packet.dts().unwrap_or(index))).filter(|lead| (0..=16).contains(lead));
             let decode_index = self.packets - *self.reorders.get_or_insert_with(|| lead().unwrap_or(2));
             self.packets += 1;
-            coded.push(Coded {
-                index,
-                decode_index,
-                keyframe: packet.is_key(),
-                data: Bytes::from_owner(Owned(packet)),
-            });
+            let (keyframe, mut data) = (packet.is_key(), Bytes::from_owner(Owned(packet)));
+            if let Some(hdr) = self.hdr.as_ref().filter(|_| keyframe) {
+                data = hdr.added_to(data);
+            }
+            coded.push(Coded { index, decode_index, keyframe, data });
         }
     }
 

@@ -1,25 +1,18 @@
 //! What a file holds beside its video, on its way to the output.
 
 use ffmpeg_next::codec::Parameters;
+use ffmpeg_next::format::context::Input;
 use ffmpeg_next::format::stream::Disposition;
-use ffmpeg_next::{self as ff, Dictionary, DictionaryRef};
+use ffmpeg_next::{self as ff, Stream};
 
-/// Tags that describe the old file's encoding, and would be false in the new one.
-const STALE: [&str; 10] = [
-    "encoder",
-    "major_brand",
-    "minor_version",
-    "compatible_brands",
-    "vendor_id",
-    "rotate",
-    "duration",
-    "bps",
-    "number_of_",
-    "_statistics_",
-];
+use super::reader::Selection;
+use super::span::Span;
+use super::tags::{Tags, text};
+use super::{MICROS, ffi, from_ffmpeg};
+use crate::video::Rational;
 
 /// The tracks, tags and chapters that a muxer writes beside the video.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Extras {
     pub(super) tracks: Vec<Track>,
     pub(super) tags: Tags,
@@ -28,6 +21,7 @@ pub struct Extras {
 }
 
 /// A track of sound or subtitles, or an attachment. Its packets carry its position among the tracks.
+#[derive(Clone)]
 pub(super) struct Track {
     pub parameters: Parameters,
     pub time_base: ff::Rational,
@@ -35,28 +29,60 @@ pub(super) struct Track {
     pub tags: Tags,
 }
 
-/// In microseconds from the file's start.
+/// In microseconds from the output's start.
+#[derive(Clone)]
 pub(super) struct Chapter {
     pub start: i64,
     pub end: i64,
     pub title: String,
 }
 
-#[derive(Default)]
-pub(super) struct Tags(Vec<(String, String)>);
-
-impl Tags {
-    pub fn carried_from(source: &DictionaryRef<'_>) -> Self {
-        let pairs = source.iter().map(|(key, value)| (text(key), text(value)));
-        Self(pairs.filter(|(key, _)| !STALE.iter().any(|stale| key.to_lowercase().starts_with(stale))).collect())
+impl Extras {
+    /// The tags and chapters, with a line in `left_out` for those that the container can't hold.
+    pub(super) fn of(
+        input: &Input,
+        video: &Stream<'_>,
+        rate: Rational,
+        selection: Selection,
+        left_out: &mut Vec<String>,
+    ) -> Self {
+        let Selection { container, span, strip_metadata, .. } = selection;
+        let mut extras = Self {
+            tracks: Vec::new(),
+            tags: Tags::carried_from(&input.metadata(), strip_metadata),
+            video_tags: Tags::carried_from(&video.metadata(), strip_metadata),
+            chapters: chapters(input, span),
+        };
+        for tags in [&mut extras.tags, &mut extras.video_tags] {
+            tags.advance_timecode(span.ticks(rate.inverse()).start, rate);
+        }
+        if !container.holds_tags() {
+            if !std::mem::take(&mut extras.chapters).is_empty() {
+                left_out.push(format!("the chapters are left out: {container} has none"));
+            }
+            let mut lost: Vec<_> = extras.tags.capture_details().chain(extras.video_tags.capture_details()).collect();
+            lost.sort_unstable();
+            lost.dedup();
+            left_out.extend(lost.iter().map(|what| format!("the {what} is left out: {container} has no place for it")));
+        }
+        extras
     }
 
-    pub fn to_dictionary(&self) -> Dictionary<'static> {
-        self.0.iter().collect()
+    /// Removes the timecode, which counts frames at the input's rate. Returns whether there was one.
+    pub fn drop_timecode(&mut self) -> bool {
+        self.tags.remove("timecode") | self.video_tags.remove("timecode")
     }
 }
 
-/// ffmpeg-next hands out a file's bytes as `str` without checking them.
-pub(super) fn text(unchecked: &str) -> String {
-    String::from_utf8_lossy(unchecked.as_bytes()).into_owned()
+fn chapters(input: &Input, span: Span) -> Vec<Chapter> {
+    let file_start = ffi::input::start_time(input).unwrap_or(0);
+    let chapters = input.chapters().filter_map(|chapter| {
+        let time_base = from_ffmpeg(chapter.time_base())?;
+        let [from, to] = [chapter.start(), chapter.end()]
+            .map(|time| time_base.rescale(time, MICROS).saturating_sub(file_start).max(0));
+        let times = span.clip(from..to, MICROS)?;
+        let title = chapter.metadata().get("title").map(text).unwrap_or_default();
+        Some(Chapter { start: times.start, end: times.end, title })
+    });
+    chapters.collect()
 }

@@ -3,26 +3,35 @@
 mod colour;
 mod damage;
 mod decoder;
+mod demuxer;
 mod encoder;
 mod extras;
 mod ffi;
+mod hdr;
 mod muxer;
 mod nvdec;
 mod reader;
+mod side_data;
 mod sound;
+mod span;
 mod splice;
+mod tags;
 mod tracks;
 mod tuning;
 
 use ffmpeg_next as ff;
 
+pub use decoder::Decoded;
 pub use encoder::{codec_of_encoder, open_encoder};
 pub use extras::Extras;
 pub use ffi::log::take_over_logging;
 pub use ffi::version;
 pub use muxer::Muxer;
 pub use nvdec::luma_from_nvdec;
-pub use reader::{Orientation, Reader};
+pub use reader::{Reader, Selection, is_video};
+pub use side_data::Orientation;
+pub use span::Span;
+pub use tracks::copy_of;
 
 use crate::video::{PixelFormat, Rational};
 

@@ -9,9 +9,10 @@ use ffmpeg_next::format::stream::Disposition;
 use ffmpeg_next::{self as ff, Dictionary};
 use parking_lot::Mutex;
 
-use super::extras::{Extras, Tags, Track};
+use super::extras::{Extras, Track};
+use super::tags::Tags;
 use super::tuning::Options;
-use super::{MICROS, explain, ffi, pixel_format, to_ffmpeg};
+use super::{MICROS, explain, ffi, pixel_format, side_data, to_ffmpeg};
 use crate::config::Codec;
 use crate::error::{Error, Result};
 use crate::os::{Draft, Interruptible};
@@ -52,29 +53,21 @@ impl Muxer {
         ffi::log::take_complaint();
         let path = draft.path().to_owned();
         let open = || {
-            let mut options = Dictionary::new();
             let mut output = match draft.temporary_path() {
                 Some(temporary) => {
                     let file = StreamIo::from_write_seek_with_capacity(file, BUFFER_BYTES)?;
                     let mut output = ff::format::output_to_stream(file, None, container.muxer())?;
-                    ffi::output::set_path(&mut output, temporary)?;
-                    if fast_start {
-                        options.set("movflags", "+faststart");
-                    }
-                    output
+                    ffi::output::set_path(&mut output, temporary).map(|()| output)?
                 }
-                None => {
-                    // A pipe can't be rewound to write an index.
-                    options.set("movflags", "+frag_keyframe+delay_moov+default_base_moof");
-                    ff::format::output_to_stream(StreamIo::from_write(file)?, None, container.muxer())?
-                }
+                None => ff::format::output_to_stream(StreamIo::from_write(file)?, None, container.muxer())?,
             };
+            let flags = mp4_flags(container, draft.temporary_path().is_some(), fast_start, &extras);
             let given = add_streams(&mut output, container, video, &extras)?;
             output.set_metadata(extras.tags.to_dictionary());
             for (id, chapter) in (1..).zip(&extras.chapters) {
                 output.add_chapter(id, to_ffmpeg(MICROS), chapter.start, chapter.end, &chapter.title)?;
             }
-            output.write_header_with(options)?;
+            output.write_header_with(Dictionary::from_iter([("movflags", &*flags)]))?;
             let clocks = given.into_iter().zip(output.streams());
             let clocks =
                 clocks.map(|(given, stream)| StreamClock { given, stored: stream.time_base(), latest_dts: None });
@@ -131,6 +124,21 @@ impl FileWriter for Muxer {
     }
 }
 
+/// Other muxers pass these over.
+fn mp4_flags(container: Container, rewinds: bool, fast_start: bool, extras: &Extras) -> String {
+    let is_hls = container == Container::Hls;
+    // A pipe can't be rewound to write an index.
+    let in_fragments = is_hls || !rewinds;
+    let flags = [
+        (in_fragments, "+frag_keyframe+delay_moov+default_base_moof"),
+        // Some HLS players ignore the edit list that would otherwise make up for the reordering of frames.
+        (is_hls, "+negative_cts_offsets+skip_trailer"),
+        (fast_start && !in_fragments, "+faststart"),
+        (extras.tags.need_free_form(), "+use_metadata_tags"),
+    ];
+    flags.into_iter().filter_map(|(wanted, flag)| wanted.then_some(flag)).fold("0".to_owned(), |all, flag| all + flag)
+}
+
 /// Returns each stream's time base.
 fn add_streams(
     output: &mut Output,
@@ -145,6 +153,8 @@ fn add_streams(
         stream.set_metadata(tags.to_dictionary());
         if stream.index() == 0 {
             stream.set_avg_frame_rate(to_ffmpeg(video.timing.rate));
+            side_data::of_hdr(&video.encoder.hdr)
+                .try_for_each(|(kind, bytes)| ffi::output::add_side_data(&mut stream, kind, &bytes))?;
         }
         Ok(time_base)
     };

@@ -1,12 +1,18 @@
-//! Re-encodes a sound track that the output's container can't take as it is.
+//! Re-encodes a sound track that the output's container can't take as it is, or that must be cut to the sample.
+
+use std::ops::Range;
 
 use ffmpeg_next::codec::{Context, Parameters};
-use ffmpeg_next::{self as ff, Packet, Rescale, frame};
+use ffmpeg_next::{self as ff, Packet, Rescale, Stream, frame};
 
 use super::AGAIN;
 use super::ffi::sound::{SampleQueue, copy_layout};
+use super::span::Span;
+use crate::video::Rational;
 
 const BITS_PER_CHANNEL: usize = 80_000;
+/// For PCM, which takes frames of any length.
+const USUAL_FRAME: usize = 1024;
 const USUAL_RATE: i32 = 48_000;
 /// Sound that strays further than this from its timestamps is brought back, in seconds. Matroska's are rounded to 1 ms.
 const MOST_DRIFT: f64 = 0.02;
@@ -20,15 +26,25 @@ pub struct SoundConverter {
     source_time_base: ff::Rational,
     /// When the queue's first sample sounds, in samples.
     start: Option<i64>,
+    /// The samples that are wanted. The first of them sounds at time 0.
+    wanted: Range<i64>,
+    overlapped: bool,
 }
 
 impl SoundConverter {
-    pub fn new(source: Parameters, source_time_base: ff::Rational, codec: ff::Codec) -> Result<Self, ff::Error> {
-        let mut decoder = Context::from_parameters(source)?.decoder();
+    pub fn new(source: &Stream<'_>, codec: ff::Codec, span: Span) -> Result<Self, ff::Error> {
+        let source_time_base = source.time_base();
+        let mut decoder = Context::from_parameters(source.parameters())?.decoder();
         decoder.set_packet_time_base(source_time_base);
         let decoder = decoder.audio()?;
         let encoder = open_encoder(codec, &decoder, false).or_else(|_| open_encoder(codec, &decoder, true))?;
-        Ok(Self { queue: SampleQueue::new(&encoder)?, decoder, encoder, source_time_base, start: None })
+        let (queue, wanted) = (SampleQueue::new(&encoder)?, span.ticks(Rational::new(1, encoder.rate())));
+        Ok(Self { queue, decoder, encoder, source_time_base, start: None, wanted, overlapped: false })
+    }
+
+    /// Whether sound has been dropped since the last call, as its time was already taken.
+    pub fn take_overlap(&mut self) -> bool {
+        std::mem::take(&mut self.overlapped)
     }
 
     pub fn parameters(&self) -> Parameters {
@@ -54,6 +70,8 @@ impl SoundConverter {
             }
             if self.keep_in_step(sound.timestamp())? {
                 self.queue.add(&mut sound)?;
+            } else {
+                self.overlapped = true;
             }
             self.encode(self.frame_size(), ready)?;
         }
@@ -81,17 +99,23 @@ impl SoundConverter {
     }
 
     fn frame_size(&self) -> usize {
-        self.encoder.frame_size().max(1) as usize
+        Some(self.encoder.frame_size() as usize).filter(|&samples| samples > 0).unwrap_or(USUAL_FRAME)
     }
 
     /// Encodes for as long as the queue has at least `least` samples.
     fn encode(&mut self, least: usize, ready: &mut dyn FnMut(Packet)) -> Result<(), ff::Error> {
         while self.queue.samples() >= least {
-            let mut frame = self.queue.take(self.frame_size())?;
-            frame.set_pts(self.start);
-            self.start = self.start.map(|start| start.saturating_add(frame.samples() as i64));
-            self.encoder.send_frame(&frame)?;
-            self.collect(ready)?;
+            let start = self.start.unwrap_or(0);
+            let is_wanted = self.wanted.contains(&start);
+            let next_cut = [self.wanted.start, self.wanted.end].into_iter().find(|&cut| cut > start);
+            let until_cut = next_cut.map_or(u64::MAX, |cut| cut.abs_diff(start));
+            let mut frame = self.queue.take(until_cut.min(self.frame_size() as u64) as usize)?;
+            self.start = Some(start.saturating_add(frame.samples() as i64));
+            if is_wanted {
+                frame.set_pts(Some(start - self.wanted.start));
+                self.encoder.send_frame(&frame)?;
+                self.collect(ready)?;
+            }
         }
         Ok(())
     }

@@ -9,6 +9,10 @@ use crate::error::{Error, Result};
 use crate::stage::EncodeRequest;
 use crate::video::{FieldOrder, Range, VideoFormat};
 
+const RATE_OPTIONS: [&str; 5] = ["b", "crf", "qp", "cq", "global_quality"];
+const SHAPE_OPTIONS: [&str; 3] = ["video_size", "pixel_format", "time_base"];
+const NVENC_DELAY_OPTIONS: [&str; 4] = ["bf", "rc-lookahead", "surfaces", "delay"];
+
 /// The encoders whose habits are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -73,6 +77,17 @@ impl Options {
         self.set(list, format!("{earlier}{key}={value}"))
     }
 
+    /// Sets an option of the user's. One that is a list is added to, as the later entry wins.
+    fn overrule(&mut self, key: &str, value: &str) {
+        match self.0.get(key).map(str::to_owned) {
+            Some(ours) if key.ends_with("-params") => self.set(key, format!("{ours}:{value}")),
+            Some(ours) if key == "flags" => {
+                self.set(key, format!("{ours}+{value}").replace("++", "+").replace("+-", "-"))
+            }
+            _ => self.set(key, value),
+        };
+    }
+
     /// The size, shape and colour tags.
     pub fn describing(format: &VideoFormat) -> Self {
         let VideoFormat { pixels, size, colour, aspect, fields, .. } = *format;
@@ -118,17 +133,41 @@ pub fn options(name: &str, family: Family, request: &EncodeRequest) -> Result<Op
     // Just enough to keep x264's banner and statistics off a host's standard error.
     options.set("log_level_offset", 1);
     let distance = settings.keyframe_distance(request.rate);
-    options.set("threads", "auto").set("g", distance);
+    options.set("threads", settings.threads.unwrap_or(0)).set("g", distance);
+    if settings.steady_keyframes {
+        ignore_scene_changes(&mut options, family, distance);
+    }
     options.set_some("bf", settings.b_frames.or(settings.low_latency.then_some(0)));
     set_effort(&mut options, family, settings);
     // NVENC wants a GOP to be longer than its run of B-frames and the P-frame after them.
     if family == Family::Nvenc && distance < nvenc_b_frames(settings) + 2 {
         options.set("g", if distance == 1 { 0 } else { distance }).set("bf", distance.saturating_sub(2));
     }
-    if set_rate(&mut options, family, request).is_none() {
+    // Encoders rank their rate controls, and our default must not outrank the one that the user has picked.
+    let is_overruled = settings.rate_control == RateControl::default()
+        && settings.options.iter().any(|(key, _)| RATE_OPTIONS.contains(&&**key));
+    if !is_overruled && set_rate(&mut options, family, request).is_none() {
         return Err(Error::unsupported(format!("{name} has no lossless mode"), "leave the encoder on `auto`"));
     }
+    for (key, value) in &settings.options {
+        // These decide how large the encoder takes our surfaces to be, and how many of them it keeps.
+        if SHAPE_OPTIONS.contains(&&**key) || family == Family::Nvenc && NVENC_DELAY_OPTIONS.contains(&&**key) {
+            return Err(Error::config("encoder option", format!("`{key}` is vidlane's to set (see --help)")));
+        }
+        options.overrule(key, value);
+    }
     Ok(options)
+}
+
+fn ignore_scene_changes(options: &mut Options, family: Family, distance: u32) {
+    match family {
+        Family::X264 => options.set("sc_threshold", 0),
+        Family::X265 => options.add("x265-params", "scenecut", 0),
+        Family::Nvenc => options.set("no-scenecut", 1),
+        Family::Aom | Family::Vp8 | Family::Vp9 => options.set("keyint_min", distance),
+        Family::Other => options.set("sc_threshold", 1_000_000_000),
+        Family::Svt | Family::OpenH264 | Family::Lossless => options,
+    };
 }
 
 fn set_effort(options: &mut Options, family: Family, settings: &Encoding) {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::video::Rational;
+use crate::video::{HdrMetadata, Rational};
 
 /// The most B-frames in a row that any encoder takes.
 const MAX_B_FRAMES: u32 = 16;
@@ -129,6 +129,16 @@ pub struct Encoding {
     pub lookahead: Option<u32>,
     /// Each picture's packet comes out before the next picture goes in.
     pub low_latency: bool,
+    /// Keyframes come only at the interval, and not at changes of scene, so several outputs have them in the same places.
+    pub steady_keyframes: bool,
+    /// libavcodec's own options, which overrule the rest.
+    pub options: Vec<(String, String)>,
+    /// For a software encoder. `None` leaves it to the encoder.
+    pub threads: Option<usize>,
+    /// NVENC's session cap is an error, for a caller that will try again, and no reason to fall back.
+    pub waits_for_session: bool,
+    /// Written only if the picture stays HDR.
+    pub hdr: HdrMetadata,
 }
 
 impl Default for Encoding {
@@ -142,6 +152,11 @@ impl Default for Encoding {
             b_frames: None,
             lookahead: None,
             low_latency: false,
+            steady_keyframes: false,
+            options: Vec::new(),
+            threads: None,
+            waits_for_session: false,
+            hdr: HdrMetadata::default(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::config::EncoderChoice;
 use crate::cuda::Context;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Unavailable};
 use crate::nvenc;
 use crate::pipeline::Chosen;
 use crate::plan::Candidate;
@@ -36,6 +36,10 @@ impl Hardware {
                     tracing::info!("encoding with {}, because {reason}", candidate.name());
                     return Ok(Chosen { encoder, reason });
                 }
+                Err(error @ Error::Config { .. }) => return Err(error),
+                Err(error @ Error::Unavailable(Unavailable::SessionCap)) if request.settings.waits_for_session => {
+                    return Err(error);
+                }
                 Err(error) if candidates.len() == 1 => return Err(error),
                 Err(error) => failures.push(error),
             }
@@ -46,6 +50,10 @@ impl Hardware {
     fn open(&self, candidate: &Candidate, request: &EncodeRequest) -> Result<Box<dyn Encoder>> {
         let library = self.nvenc_library.as_deref();
         match (candidate, &self.context) {
+            (Candidate::Raw | Candidate::Nvenc, _) if !request.settings.options.is_empty() => Err(Error::unsupported(
+                "encoder options are for libavcodec's encoders",
+                "leave them out, or name one such as libx264 or h264_nvenc",
+            )),
             (Candidate::Raw, _) => Ok(Box::new(RawEncoder::new(request))),
             (Candidate::Nvenc, Ok(context)) => nvenc::open(library, Some(context), request),
             (Candidate::Nvenc, Err(_)) if library.is_some() => nvenc::open(library, None, request),

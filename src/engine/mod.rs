@@ -8,6 +8,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use config::{BackendChoice, Contexts, EngineConfig};
+#[cfg(feature = "ffmpeg")]
+pub(crate) use outputs::Transcoded;
 pub use outputs::Wiring;
 
 use self::encoders::Hardware;

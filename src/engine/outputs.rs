@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use super::encoders::{Hardware, library};
 use crate::config::{Destination, EncoderChoice, Input, Output};
@@ -16,21 +17,22 @@ use crate::stage::{FileSink, FileWriter, OnFailure, Sink, VideoStream};
 pub struct Wiring {
     output: Output,
     encoder: Option<OpenEncoder>,
-    on_failure: OnFailure,
-    /// The input file's other tracks and tags. The frames then keep their times, to stay in step with them.
+    transcoded: Option<Transcoded>,
+}
+
+/// What a file that is made from another takes over from it. Its frames keep their times, to stay in step with the
+/// other tracks, and it is deleted unless it is whole.
+pub(crate) struct Transcoded {
+    /// Overrules the file's extension.
+    pub container: Container,
+    pub modified: Option<SystemTime>,
     #[cfg(feature = "ffmpeg")]
-    extras: Option<crate::av::Extras>,
+    pub extras: crate::av::Extras,
 }
 
 impl From<Output> for Wiring {
     fn from(output: Output) -> Self {
-        Self {
-            output,
-            encoder: None,
-            on_failure: OnFailure::Keep,
-            #[cfg(feature = "ffmpeg")]
-            extras: None,
-        }
+        Self { output, encoder: None, transcoded: None }
     }
 }
 
@@ -40,16 +42,25 @@ impl Wiring {
         Self { encoder: Some(open), ..self }
     }
 
-    /// For a file made from another: it carries `extras`, and is deleted unless it is whole.
     #[cfg(feature = "ffmpeg")]
-    pub(crate) fn transcode(self, extras: crate::av::Extras) -> Self {
-        Self { on_failure: OnFailure::Discard, extras: Some(extras), ..self }
+    pub(crate) fn transcoded(self, transcoded: Transcoded) -> Self {
+        Self { transcoded: Some(transcoded), ..self }
+    }
+
+    fn container(&self) -> Result<Option<Container>> {
+        match (&self.output.destination, &self.transcoded) {
+            (Destination::Callback(_), _) => Ok(None),
+            (Destination::File(_), Some(transcoded)) => Ok(Some(transcoded.container)),
+            (Destination::File(path), None) => Container::of(path).map(Some),
+        }
     }
 
     pub(super) fn into_parts(self, plan: OutputPlan, hardware: &Hardware) -> OutputParts {
-        let Output { destination, tees, encoding, overwrite, buffer_bytes, .. } = self.output;
-        #[cfg(feature = "ffmpeg")]
-        let plan = if self.extras.is_some() { plan.keeping_times() } else { plan };
+        let Output { destination, tees, mut encoding, overwrite, buffer_bytes, .. } = self.output;
+        let plan = if self.transcoded.is_some() { plan.keeping_times() } else { plan };
+        if !plan.target.format.colour.transfer.is_hdr() {
+            encoding.hdr = Default::default();
+        }
         let (hardware, candidates) = (hardware.clone(), plan.candidates.clone());
         let open_encoder =
             self.encoder.unwrap_or_else(|| Box::new(move |request| hardware.choose(&candidates, request)));
@@ -57,13 +68,8 @@ impl Wiring {
         let open_sink: OpenSink = match destination {
             Destination::Callback(callback) => Box::new(|_, _| Ok(Box::new(callback))),
             Destination::File(path) => {
-                let file = FileOutput {
-                    path,
-                    overwrite,
-                    on_failure: self.on_failure,
-                    #[cfg(feature = "ffmpeg")]
-                    extras: self.extras.unwrap_or_default(),
-                };
+                let container = plan.container.expect("a file is planned with a container");
+                let file = FileOutput { path, container, overwrite, transcoded: self.transcoded };
                 Box::new(|video, aborted| file.open(video, aborted))
             }
         };
@@ -78,13 +84,15 @@ pub(super) fn plan(input: &Input, outputs: &[Wiring]) -> Result<Vec<OutputPlan>>
         return Err(Error::config("outputs", "a pipeline needs at least one"));
     }
     let mut paths = HashSet::new();
-    let plans = outputs.iter().map(|Wiring { output, .. }| {
+    let plans = outputs.iter().map(|wiring| {
+        let output = &wiring.output;
         let named_codec = match &output.encoding.encoder {
             EncoderChoice::Named(name) => Some(library::codec_of_encoder(name)?),
             _ => None,
         };
-        let plan = OutputPlan::new(input, output, named_codec)?;
-        if let Destination::File(path) = &output.destination {
+        let plan = OutputPlan::new(input, output, wiring.container()?, named_codec)?;
+        // A transcode has checked its own files, whose folder it may not have made yet.
+        if let (Destination::File(path), None) = (&output.destination, &wiring.transcoded) {
             Draft::check(path, output.overwrite)?;
             if !paths.insert(Draft::resolve(path)) {
                 return Err(Error::config("outputs", format!("two would be written to {}", path.display())));
@@ -97,27 +105,29 @@ pub(super) fn plan(input: &Input, outputs: &[Wiring]) -> Result<Vec<OutputPlan>>
 
 struct FileOutput {
     path: PathBuf,
+    container: Container,
     overwrite: bool,
-    on_failure: OnFailure,
-    #[cfg(feature = "ffmpeg")]
-    extras: crate::av::Extras,
+    transcoded: Option<Transcoded>,
 }
 
 impl FileOutput {
     fn open(self, video: &VideoStream, aborted: &Signal) -> Result<Box<dyn Sink>> {
-        let container = Container::of(&self.path)?;
-        let (draft, file) = Draft::create(&self.path, self.overwrite, aborted)?;
+        let Self { path, container, overwrite, transcoded } = self;
+        let on_failure = if transcoded.is_some() { OnFailure::Discard } else { OnFailure::Keep };
+        let (mut draft, file) = Draft::create(&path, overwrite, aborted)?;
+        draft.modified = transcoded.as_ref().and_then(|transcoded| transcoded.modified);
         let writer: Box<dyn FileWriter> = match container.muxer() {
-            None => Box::new(BareWriter::new(file, &self.path, container, video)?),
+            None => Box::new(BareWriter::new(file, &path, container, video)?),
             #[cfg(feature = "ffmpeg")]
             Some(_) => {
                 // Moving the index rewrites the file in place, which a recording's only copy should not risk.
-                let fast_start = self.on_failure == OnFailure::Discard;
-                Box::new(crate::av::Muxer::new(file, &draft, container, video, self.extras, fast_start)?)
+                let fast_start = transcoded.is_some();
+                let extras = transcoded.map(|transcoded| transcoded.extras).unwrap_or_default();
+                Box::new(crate::av::Muxer::new(file, &draft, container, video, extras, fast_start)?)
             }
             #[cfg(not(feature = "ffmpeg"))]
             Some(_) => return Err(library::missing()),
         };
-        Ok(Box::new(FileSink::new(writer, draft, self.on_failure, aborted)))
+        Ok(Box::new(FileSink::new(writer, draft, on_failure, aborted)))
     }
 }

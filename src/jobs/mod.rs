@@ -1,5 +1,7 @@
 //! Whole tasks, as the command runs them.
 
+#[cfg(feature = "ffmpeg")]
+pub mod batch;
 #[cfg(feature = "cli")]
 pub mod bench;
 pub mod bench_kernels;

@@ -24,7 +24,7 @@ pub struct Config {
 
 /// How pictures depend on each other.
 pub struct Structure {
-    keyframe_distance: u32,
+    pub keyframe_distance: u32,
     pub b_frames: u32,
     b_references: NV_ENC_BFRAME_REF_MODE,
     pub lookahead: u32,
@@ -50,6 +50,9 @@ impl Config {
 
         let structure = Structure::new(&encode, caps, request);
         structure.apply(&mut encode);
+        if settings.steady_keyframes {
+            encode.rcParams.set_disableIadapt(1);
+        }
         set_rate_control(&mut encode.rcParams, target.standard, request);
         match target.standard {
             Standard::H264 => set_h264(&mut encode, target, &structure, request),

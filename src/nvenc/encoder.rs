@@ -11,11 +11,11 @@ use bytes::Bytes;
 
 use super::caps::{Standard, Target};
 use super::config::Config;
-use super::session::{Handle, Session, Shape, log};
+use super::session::{Handle, Session, Shape, Submission, log};
 use super::{NAME, failure};
 use crate::error::Result;
 use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place, surface_layout};
-use crate::video::{Layout, VideoFormat};
+use crate::video::{Layout, Payload, VideoFormat};
 
 pub struct Nvenc {
     // The order matters: surfaces are unmapped before their pictures go back to the pool, and the session goes last.
@@ -30,6 +30,11 @@ pub struct Nvenc {
     looks_ahead: bool,
     /// Whether pictures have been submitted since the stream was last ended.
     streaming: bool,
+    standard: Standard,
+    /// HDR metadata, which every keyframe carries.
+    payloads: Vec<Payload>,
+    keyframe_distance: i64,
+    latest_keyframe: i64,
     shape: Shape,
     layout: Layout,
     info: EncoderInfo,
@@ -53,6 +58,7 @@ impl Nvenc {
         let structure = config.structure;
         let buffers = structure.buffers();
         let layout = surface_layout(&VideoFormat { pixels: target.pixels, ..request.format });
+        let hdr = request.settings.hdr;
         let info = EncoderInfo {
             name: NAME.to_owned(),
             codec: target.codec.name(),
@@ -63,6 +69,7 @@ impl Nvenc {
             // AV1's packets come in showing order, as its hidden pictures travel inside them.
             reorders: if target.standard == Standard::Av1 { 0 } else { structure.b_frames },
             headers: if request.global_headers { session.headers()? } else { Bytes::new() },
+            hdr,
             remark: structure.remark,
             native: None,
         };
@@ -74,6 +81,10 @@ impl Nvenc {
             ready: 0,
             looks_ahead: structure.lookahead > 0,
             streaming: false,
+            standard: target.standard,
+            payloads: if target.standard == Standard::Av1 { hdr.obu_payloads() } else { hdr.sei_payloads() },
+            keyframe_distance: structure.keyframe_distance.into(),
+            latest_keyframe: 0,
             shape: Shape { format: target.format, size: request.format.size, pitch: layout.planes()[0].stride as u32 },
             layout,
             info,
@@ -111,8 +122,16 @@ impl Nvenc {
         };
         let output = &self.outputs[self.in_flight.len()];
         self.streaming = true;
+        // NVENC doesn't say beforehand which pictures it will make keyframes, so those with metadata are forced to be.
+        let is_due = index == 0 || index - self.latest_keyframe >= self.keyframe_distance;
+        let keyframe = keyframe || (is_due && !self.payloads.is_empty());
+        if keyframe {
+            self.latest_keyframe = index;
+        }
+        let payloads = if keyframe { &self.payloads[..] } else { &[] };
+        let submission = Submission { index, keyframe, standard: self.standard, payloads };
         // SAFETY: the buffer is past those in flight. The picture is held and stays mapped until `take` has read it.
-        let ready = unsafe { self.session.encode(input, self.shape, output, index, keyframe) }?;
+        let ready = unsafe { self.session.encode(input, self.shape, output, submission) }?;
         self.in_flight.push_back(Submitted { _picture: picture, address, index });
         if ready {
             self.ready = self.in_flight.len();

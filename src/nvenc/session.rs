@@ -13,11 +13,12 @@ use bytes::Bytes;
 use cudarc::driver::sys::CUstream;
 
 use super::api::{Api, Raw, Status};
+use super::caps::Standard;
 use super::failure;
 use super::sys::{NV_ENC_PIC_FLAGS::*, *};
 use crate::cuda::{Context, Stream};
 use crate::error::{Error, Result, Unavailable};
-use crate::video::Size;
+use crate::video::{Payload, Size};
 
 /// More than any codec's parameter sets take.
 const HEADER_ROOM: usize = 4096;
@@ -37,6 +38,15 @@ pub struct Shape {
     pub format: NV_ENC_BUFFER_FORMAT,
     pub size: Size,
     pub pitch: u32,
+}
+
+/// What goes with a picture.
+pub struct Submission<'a> {
+    pub index: i64,
+    pub keyframe: bool,
+    pub standard: Standard,
+    /// SEI messages, or AV1's metadata.
+    pub payloads: &'a [Payload],
 }
 
 /// What an output buffer held.
@@ -213,14 +223,35 @@ impl Session {
     ///
     /// `input` is a mapping and `output` a free buffer. Both are kept, and the surface is left alone, until the output
     /// has been read.
-    pub unsafe fn encode(&self, input: &Handle, shape: Shape, output: &Handle, index: i64, key: bool) -> Result<bool> {
+    pub unsafe fn encode(&self, input: &Handle, shape: Shape, output: &Handle, with: Submission<'_>) -> Result<bool> {
+        let Submission { index, keyframe: key, standard, payloads } = with;
         let mut params =
             picture(if key { NV_ENC_PIC_FLAG_FORCEIDR as u32 | NV_ENC_PIC_FLAG_OUTPUT_SPSPPS as u32 } else { 0 });
         (params.inputBuffer, params.outputBitstream) = (input.raw, output.raw);
         (params.inputWidth, params.inputHeight) = (shape.size.width, shape.size.height);
         (params.inputPitch, params.bufferFmt) = (shape.pitch, shape.format);
         (params.inputTimeStamp, params.inputDuration) = (index as u64, 1);
-        // SAFETY: the struct is live, and the caller vouches for the handles.
+        let describe = |(kind, body): &Payload| NV_ENC_SEI_PAYLOAD {
+            payloadSize: body.len() as u32,
+            payloadType: (*kind).into(),
+            payload: body.as_ptr().cast_mut(),
+        };
+        let mut described: Vec<_> = payloads.iter().map(describe).collect();
+        if !described.is_empty() {
+            let (count, array, codec) = (described.len() as u32, described.as_mut_ptr(), &mut params.codecPicParams);
+            match standard {
+                Standard::H264 => {
+                    (codec.h264PicParams.seiPayloadArrayCnt, codec.h264PicParams.seiPayloadArray) = (count, array)
+                }
+                Standard::Hevc => {
+                    (codec.hevcPicParams.seiPayloadArrayCnt, codec.hevcPicParams.seiPayloadArray) = (count, array)
+                }
+                Standard::Av1 => {
+                    (codec.av1PicParams.obuPayloadArrayCnt, codec.av1PicParams.obuPayloadArray) = (count, array)
+                }
+            }
+        }
+        // SAFETY: the struct and its payloads are live, and the caller vouches for the handles.
         match self.status(|api, raw| unsafe { (api.encode)(raw, &mut params) })? {
             Status::SUCCESS => Ok(true),
             Status::NEED_MORE_INPUT => Ok(false),

@@ -1,16 +1,20 @@
 //! An output file that gets its name only when it is whole.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use tempfile::{NamedTempFile, PersistError};
 
-use super::{Interruptible, Signal, ordinary_permissions};
+use super::{Interruptible, Signal, is_standard_stream, ordinary_permissions};
 use crate::error::{Error, Result};
 
 /// The most characters of the output's name that go into the temporary one, which must stay within 255 bytes.
 const NAME_HINT: usize = 48;
+const RANDOM_LETTERS: usize = 6;
+const SUFFIX: &str = ".part";
 
 /// An output being written under a temporary name. Dropping it deletes what was written.
 pub struct Draft {
@@ -18,6 +22,8 @@ pub struct Draft {
     path: PathBuf,
     /// `None` for a pipe or a device, which is written directly.
     pending: Option<Pending>,
+    /// The modification time that it is published with, in place of the present.
+    pub modified: Option<SystemTime>,
 }
 
 struct Pending {
@@ -32,6 +38,7 @@ impl Draft {
     pub fn check(path: &Path, overwrite: bool) -> Result<()> {
         let refuse = |kind: io::ErrorKind| Err(Error::writing(path, &kind.into()));
         match fs::metadata(path) {
+            _ if is_standard_stream(path) => Ok(()),
             Ok(entry) if entry.is_dir() => Err(Error::output(path, "it is a folder (name a file)")),
             Ok(entry) if !entry.is_file() => Ok(()),
             _ if !overwrite && path.symlink_metadata().is_ok() => refuse(io::ErrorKind::AlreadyExists),
@@ -52,22 +59,39 @@ impl Draft {
         Self::check(path, overwrite)?;
         let open = || -> io::Result<_> {
             let existing = fs::metadata(path).ok();
-            if existing.as_ref().is_some_and(|entry| !entry.is_file()) {
+            if is_standard_stream(path) || existing.as_ref().is_some_and(|entry| !entry.is_file()) {
                 return Ok((None, Interruptible::writer(path, stop)?));
             }
             let target = Self::resolve(path);
-            let hint: String =
-                target.file_name().unwrap_or_default().to_string_lossy().chars().take(NAME_HINT).collect();
             let file = tempfile::Builder::new()
-                .prefix(&format!(".{hint}."))
-                .suffix(".part")
+                .prefix(&prefix_for(&target))
+                .rand_bytes(RANDOM_LETTERS)
+                .suffix(SUFFIX)
                 .permissions(existing.map_or_else(ordinary_permissions, |entry| entry.permissions()))
                 .tempfile_in(folder_of(&target))?;
+            // This tells `sweep` that the file is in use. Where locks don't work, nothing is swept.
+            let _ = file.as_file().try_lock();
             let writer = Interruptible::new(file.as_file().try_clone()?, stop);
             Ok((Some(Pending { file, target, overwrite }), writer))
         };
         let (pending, writer) = open().map_err(|cause| Error::writing(path, &cause))?;
-        Ok((Self { path: path.to_owned(), pending }, writer))
+        Ok((Self { path: path.to_owned(), pending, modified: None }, writer))
+    }
+
+    /// Deletes the drafts of these outputs that a killed process left behind.
+    pub fn sweep(outputs: impl Iterator<Item = PathBuf>) {
+        let prefixes: HashSet<_> = outputs.map(|path| folder_of(&path).join(prefix_for(&path))).collect();
+        let folders: HashSet<_> = prefixes.iter().map(|prefix| folder_of(prefix)).collect();
+        for entry in folders.into_iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten() {
+            let (path, name) = (entry.path(), entry.file_name());
+            let prefix = name.to_str().and_then(|name| {
+                name.strip_suffix(SUFFIX)?.get(..name.len().checked_sub(SUFFIX.len() + RANDOM_LETTERS)?)
+            });
+            let is_draft = prefix.is_some_and(|prefix| prefixes.contains(&path.with_file_name(prefix)));
+            if is_draft && path.is_file() && File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
+                let _ = fs::remove_file(path);
+            }
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -82,6 +106,9 @@ impl Draft {
     /// Syncs the file and gives it its name. If that fails, it is still a draft.
     pub fn publish(&mut self) -> Result<()> {
         let Some(Pending { file, target, overwrite }) = self.pending.take() else { return Ok(()) };
+        if let Some(Err(error)) = self.modified.map(|time| file.as_file().set_modified(time)) {
+            tracing::warn!("{} can't be given its input's modification time: {error}", self.path.display());
+        }
         // Some file systems report a full disk only now, and a rename may reach the disk before the data does.
         let renamed = match file.as_file().sync_all() {
             Err(error) => Err(PersistError { error, file }),
@@ -106,6 +133,11 @@ impl Draft {
         }
         self.pending?.file.keep().ok().map(|(_, path)| path)
     }
+}
+
+fn prefix_for(path: &Path) -> String {
+    let hint: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(NAME_HINT).collect();
+    format!(".{hint}.")
 }
 
 fn folder_of(path: &Path) -> &Path {

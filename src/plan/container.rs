@@ -14,6 +14,8 @@ pub enum Container {
     Matroska,
     WebM,
     MpegTs,
+    /// One rendition of HLS: an MP4 with a fragment for each keyframe, which playlists point into.
+    Hls,
     Ivf,
     Y4m,
     /// Packets one after another, and nothing else.
@@ -48,10 +50,21 @@ impl Container {
         })
     }
 
+    /// The container that goes by this extension, or by `hls`.
+    pub fn named(name: &str) -> Option<Self> {
+        let names = EXTENSIONS.into_iter().chain([("hls", Self::Hls), ("m3u8", Self::Hls)]);
+        names.into_iter().find(|(known, _)| name.eq_ignore_ascii_case(known)).map(|(_, container)| container)
+    }
+
+    /// The usual extension of the file that a player opens.
+    pub fn extension(self) -> &'static str {
+        EXTENSIONS.iter().find(|(_, container)| *container == self).map_or("m3u8", |(name, _)| name)
+    }
+
     /// FFmpeg's name for the muxer, or `None` for a file that vidlane writes itself.
     pub fn muxer(self) -> Option<&'static str> {
         match self {
-            Self::Mp4 => Some("mp4"),
+            Self::Mp4 | Self::Hls => Some("mp4"),
             Self::Mov => Some("mov"),
             Self::Matroska => Some("matroska"),
             Self::WebM => Some("webm"),
@@ -62,15 +75,21 @@ impl Container {
     }
 
     pub fn is_mp4_family(self) -> bool {
-        matches!(self, Self::Mp4 | Self::Mov)
+        matches!(self, Self::Mp4 | Self::Mov | Self::Hls)
     }
 
     /// Whether it stores the parameter sets once, ahead of the packets.
     pub fn has_global_headers(self) -> bool {
-        matches!(self, Self::Mp4 | Self::Mov | Self::Matroska | Self::WebM)
+        self.is_mp4_family() || matches!(self, Self::Matroska | Self::WebM)
     }
 
-    pub fn holds_chapters(self) -> bool {
+    /// Whether it stores each frame's time. If not, frames are shown at a steady rate.
+    pub fn holds_times(self) -> bool {
+        self.muxer().is_some()
+    }
+
+    /// Whether it has a place for tags and chapters.
+    pub fn holds_tags(self) -> bool {
         matches!(self, Self::Mp4 | Self::Mov | Self::Matroska | Self::WebM)
     }
 
@@ -89,6 +108,7 @@ impl Container {
             Self::Matroska if codec != Codec::Raw.name() => return Ok(()),
             Self::Mov if !matches!(codec, "rawvideo" | "av1" | "vp8" | "vp9") => return Ok(()),
             Self::Mp4 => &["h264", "hevc", "av1", "vp9", "mpeg4", "mpeg2video", "mjpeg"],
+            Self::Hls => &["h264", "hevc", "av1"],
             Self::WebM | Self::Ivf => &["av1", "vp9", "vp8"],
             Self::MpegTs => &["h264", "hevc", "mpeg2video", "mpeg4"],
             Self::Y4m | Self::Bare(_) => &[self.default_codec().name()],
@@ -113,6 +133,7 @@ impl Container {
                 codec,
                 "aac" | "mp3" | "ac3" | "eac3" | "alac" | "pcm_s16le" | "pcm_s16be" | "pcm_s24le" | "pcm_s24be"
             ),
+            Self::Hls => codec == "aac",
             Self::WebM => matches!(codec, "opus" | "vorbis"),
             Self::MpegTs => matches!(codec, "aac" | "mp2" | "mp3" | "ac3" | "eac3"),
             Self::Ivf | Self::Y4m | Self::Bare(_) => false,
@@ -123,7 +144,7 @@ impl Container {
     pub fn audio_encoder(self) -> Option<&'static str> {
         match self {
             Self::WebM => Some("libopus"),
-            Self::Mp4 | Self::Mov | Self::Matroska | Self::MpegTs => Some("aac"),
+            Self::Mp4 | Self::Mov | Self::Matroska | Self::MpegTs | Self::Hls => Some("aac"),
             Self::Ivf | Self::Y4m | Self::Bare(_) => None,
         }
     }
@@ -137,7 +158,7 @@ impl Container {
             Self::Mp4 | Self::Mov => codec == "mov_text",
             Self::WebM => codec == "webvtt",
             Self::MpegTs => matches!(codec, "dvb_subtitle" | "dvb_teletext"),
-            Self::Ivf | Self::Y4m | Self::Bare(_) => false,
+            Self::Hls | Self::Ivf | Self::Y4m | Self::Bare(_) => false,
         }
     }
 
@@ -147,7 +168,7 @@ impl Container {
             Self::Matroska => Some("ass"),
             Self::Mp4 | Self::Mov => Some("mov_text"),
             Self::WebM => Some("webvtt"),
-            Self::MpegTs | Self::Ivf | Self::Y4m | Self::Bare(_) => None,
+            Self::MpegTs | Self::Hls | Self::Ivf | Self::Y4m | Self::Bare(_) => None,
         }
     }
 }
@@ -160,6 +181,7 @@ impl fmt::Display for Container {
             Self::Matroska => "Matroska",
             Self::WebM => "WebM",
             Self::MpegTs => "MPEG-TS",
+            Self::Hls => "HLS",
             Self::Ivf => "IVF",
             Self::Y4m => "Y4M",
             Self::Bare(codec) => return write!(f, "a bare stream of {codec}"),

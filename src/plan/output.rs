@@ -2,7 +2,7 @@
 
 use super::picture::{self, Carrier, Target};
 use super::{Candidate, Container, candidates};
-use crate::config::{Codec, Destination, EncoderChoice, Input, Output, RateControl};
+use crate::config::{Codec, EncoderChoice, Input, Output, RateControl};
 use crate::error::{Error, Result};
 use crate::video::Rational;
 
@@ -35,12 +35,14 @@ pub struct Timing {
 }
 
 impl OutputPlan {
-    /// `named_codec` is FFmpeg's name for the codec that the output's encoder makes, if it names an encoder.
-    pub fn new(input: &Input, output: &Output, named_codec: Option<&str>) -> Result<Self> {
-        let container = match &output.destination {
-            Destination::File(path) => Some(Container::of(path)?),
-            Destination::Callback(_) => None,
-        };
+    /// `container` is `None` for a callback. `named_codec` is FFmpeg's name for the codec that the output's encoder
+    /// makes, if it names an encoder.
+    pub fn new(
+        input: &Input,
+        output: &Output,
+        container: Option<Container>,
+        named_codec: Option<&str>,
+    ) -> Result<Self> {
         let encoding = &output.encoding;
         let codec = match (named_codec, encoding.codec) {
             (Some(made), Some(asked)) if made != asked.name() => {
@@ -106,10 +108,15 @@ impl Timing {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Destination;
     use crate::video::PixelFormat;
 
     fn plan(output: Output, named_codec: Option<&str>) -> Result<OutputPlan> {
-        OutputPlan::new(&Input::new(PixelFormat::Nv12, 320, 240), &output, named_codec)
+        let container = match &output.destination {
+            Destination::File(path) => Some(Container::of(path)?),
+            Destination::Callback(_) => None,
+        };
+        OutputPlan::new(&Input::new(PixelFormat::Nv12, 320, 240), &output, container, named_codec)
     }
 
     #[test]

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::{Picture, Place};
 use crate::config::{Codec, Encoding};
 use crate::error::Result;
-use crate::video::{PixelFormat, Rational, VideoFormat};
+use crate::video::{HdrMetadata, PixelFormat, Rational, VideoFormat};
 
 /// What an encoder is asked to do.
 #[derive(Clone, Debug)]
@@ -43,6 +43,8 @@ pub struct EncoderInfo {
     pub reorders: u32,
     /// The parameter sets (Annex B, or AV1's sequence header), if global headers were asked for.
     pub headers: Bytes,
+    /// What the container should say of an HDR video.
+    pub hdr: HdrMetadata,
     /// Anything unusual that the plan should mention.
     pub remark: Option<String>,
     /// libavcodec's own description of the stream, for its muxer.
@@ -53,7 +55,18 @@ impl EncoderInfo {
     /// For an encoder that is done with each picture when the call returns, and has no headers.
     pub fn simple(name: &str, codec: &'static str, pixels: PixelFormat, place: Place) -> Self {
         let name = name.to_owned();
-        Self { name, codec, pixels, place, holds: 0, reorders: 0, headers: Bytes::new(), remark: None, native: None }
+        Self {
+            name,
+            codec,
+            pixels,
+            place,
+            holds: 0,
+            reorders: 0,
+            headers: Bytes::new(),
+            hdr: HdrMetadata::default(),
+            remark: None,
+            native: None,
+        }
     }
 }
 

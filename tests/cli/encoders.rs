@@ -86,3 +86,23 @@ fn each_rate_control_steers_each_encoder() {
         }
     }
 }
+
+#[test]
+fn encoder_options_reach_the_encoder_and_an_unknown_one_is_an_error() {
+    let studio = Studio::with_clip();
+    studio.transcode("in.mp4 -o out.h264 --encoder-option qp=31 --encoder-option x264-params=ref=5:deblock=2,2");
+    // x264 writes its settings into the stream.
+    let stream = String::from_utf8_lossy(&studio.read("out.h264")).into_owned();
+    assert!([" qp=31 ", " ref=5 ", " deblock=1:2:2 "].iter().all(|setting| stream.contains(setting)));
+
+    for (options, status, words) in [
+        ("tuen=film", 2, "libx264 has no `tuen`"),
+        ("x264-params=rfe=5", 2, "rfe"),
+        ("x265-params=rfe=5 --codec hevc", 2, "rfe"),
+        ("video_size=8000x8000", 2, "is vidlane's to set"),
+        ("crf=much --encoder libx264", 1, "much"),
+        ("tune=film --encoder nvenc", 1, "for libavcodec's encoders"),
+    ] {
+        studio.vidlane(&format!("transcode in.mp4 -o no.mp4 --encoder-option {options}")).assert_fails(status, words);
+    }
+}

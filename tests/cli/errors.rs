@@ -19,7 +19,6 @@ fn an_input_that_is_no_video_leaves_the_earlier_output_alone() {
     studio.write("headless.y4m", "YUV4MPEG2 W64 H64 F25:1 Ip C420jpeg\n");
     studio.write("frames.raw", [0; 64 * 64 * 2 * 3 - 1]);
     studio.ffmpeg(&format!("{SOUND} sound.m4a"));
-    fs::create_dir(studio.path("folder")).unwrap();
     let before = studio.files();
 
     let raw = "--input-format uyvy422 --input-size 64x64";
@@ -31,7 +30,6 @@ fn an_input_that_is_no_video_leaves_the_earlier_output_alone() {
         ("page.mp4", 1, "page.mp4: it is not a video file"),
         ("notes.txt", 1, "notes.txt: it has no video"),
         ("sound.m4a", 1, "sound.m4a: it has no video"),
-        ("folder", 1, "it is a folder"),
         ("huge.y4m", 1, "16400x100, and a side may be 16384 at most"),
         ("headless.y4m", 1, "no frame of its video can be decoded"),
         ("frames.raw", 1, "give --input-format and --input-size"),
@@ -113,6 +111,9 @@ fn wrong_usage_is_status_2() {
         ("--quality 20 --bitrate 1M", "cannot be used with"),
         ("--bitrate lots", "like 6M or 800k"),
         ("--cbr", "--bitrate"),
+        ("--duration 0", "more than 0"),
+        ("--format avi", "write mp4, mov"),
+        ("--ladder 720p --size 360p", "cannot be used with"),
         ("--input-format nv12", "--input-size"),
         ("--codec hevc --encoder libx264", "makes h264, not HEVC"),
     ] {

@@ -2,11 +2,16 @@
 
 #![cfg(feature = "cli")]
 
+mod batches;
 mod bench;
+mod damage;
 mod doctor;
 mod encoders;
 mod errors;
+mod hdr;
+mod ladders;
 mod signals;
+mod spans;
 mod studio;
 mod tracks;
 mod transcode;

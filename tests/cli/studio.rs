@@ -84,9 +84,13 @@ impl Studio {
         output.stdout
     }
 
+    pub fn ffprobe(&self, arguments: &str) -> Value {
+        let output = self.command("ffprobe", &format!("-v error -of json {arguments}")).output().unwrap();
+        serde_json::from_slice(&output.stdout).unwrap()
+    }
+
     pub fn probe(&self, name: &str) -> Value {
-        let arguments = format!("-v error -count_frames -show_streams -show_format -show_chapters -of json {name}");
-        serde_json::from_slice(&self.command("ffprobe", &arguments).output().unwrap().stdout).unwrap()
+        self.ffprobe(&format!("-count_frames -show_streams -show_format -show_chapters {name}"))
     }
 
     /// One field of each stream.

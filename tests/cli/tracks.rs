@@ -1,5 +1,8 @@
 //! Sound, subtitles, chapters and tags go with the picture.
 
+use std::fs::File;
+use std::time::{Duration, SystemTime};
+
 use crate::studio::*;
 
 /// With `in.mkv`: AAC in English, G.711 in French that starts late, subtitles, and two chapters.
@@ -63,4 +66,61 @@ fn what_a_container_cannot_hold_is_named() {
     let wanted = "warning: stream 3 (subtitle subrip) is left out: MPEG-TS holds no such subtitles\n\
                   warning: the chapters are left out: MPEG-TS has none\n";
     assert_eq!((run.status, &*run.stderr), (Some(0), wanted));
+}
+
+#[test]
+fn sound_can_be_left_out_without_a_warning() {
+    let studio = studio();
+    assert_eq!(studio.transcode("in.mkv -o out.mkv --no-audio")["warnings"].to_string(), "[]");
+    assert_eq!(studio.of_streams("out.mkv", "codec_name"), ["h264", "subrip"]);
+}
+
+#[test]
+fn when_where_and_with_what_it_was_shot_are_kept_unless_stripped() {
+    let studio = Studio::with_clip();
+    let shot = "-metadata title=Beach -metadata creation_time=2021-06-01T12:00:00Z";
+    let iphone = "-metadata com.apple.quicktime.location.ISO6709=+48.8577+002.2950/ \
+                  -metadata com.apple.quicktime.model=Pocket7 -movflags use_metadata_tags";
+    let camera = "-metadata location=+48.8577+002.2950/ -metadata model=Pocket7";
+    let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(1_600_000_000);
+    for tags in [iphone, camera] {
+        studio.ffmpeg(&format!("-i in.mp4 -c copy {shot} {tags} in.mov"));
+        File::open(studio.path("in.mov")).unwrap().set_modified(modified).unwrap();
+        for name in ["out.mp4", "out.mov", "out.mkv"] {
+            for (option, kept) in [("", true), ("--strip-metadata", false)] {
+                studio.transcode(&format!("in.mov -o {name} -y --preset fast {option}"));
+                let probed = studio.probe(name).to_string();
+                let found = ["Beach", "2021-06-01T12", "+48.857", "Pocket7"].map(|words| probed.contains(words));
+                assert_eq!(found, [true, kept, kept, kept], "{name} {option}: {probed}");
+                assert_eq!(studio.path(name).metadata().unwrap().modified().unwrap(), modified);
+            }
+        }
+        let warnings = studio.transcode("in.mov -o out.ts -y")["warnings"].to_string();
+        assert!(
+            ["capture date", "place", "camera model"]
+                .iter()
+                .all(|what| warnings.contains(&format!("the {what} is left")))
+        );
+    }
+}
+
+#[test]
+fn sound_that_starts_late_is_kept_and_sound_that_changes_in_mid_file_is_named() {
+    let studio = Studio::new();
+    let long = "-f lavfi -i testsrc2=s=64x64:d=12";
+    studio.ffmpeg(&format!("{long} -itsoffset 10 {SOUND} -c:v libx264 -c:a aac late.ts"));
+    assert_eq!(studio.transcode("late.ts -o late.mp4")["warnings"].to_string(), "[]");
+    assert!(studio.of_streams("late.mp4", "start_time")[1].starts_with("9.9"));
+
+    for (first, second, words) in [
+        ("-an", "-c:a aac", "stream 1 (audio aac) is left out from 12."),
+        ("-c:a aac", "-c:a aac -ar 32000", "changes its rate or channels at 12."),
+    ] {
+        let inputs = format!("{long} -f lavfi -i sine=d=12 -c:v libx264");
+        studio.ffmpeg(&format!("{inputs} {first} a.ts -c:v libx264 {second} -t 1 -output_ts_offset 12.1 b.ts"));
+        studio.write("joined.ts", [studio.read("a.ts"), studio.read("b.ts")].concat());
+        let joined = File::open(studio.path("joined.ts")).unwrap();
+        let run = Run::of(studio.command(program(), "transcode - -o out.mp4 -y").stdin(joined));
+        assert!(run.status == Some(0) && run.stderr.contains(words), "{run:#?}");
+    }
 }

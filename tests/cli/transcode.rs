@@ -18,6 +18,7 @@ fn the_sample_clip_comes_out_whole_with_a_line_of_json() {
     let wanted = json!({
         "input": "in.mp4", "output": "out.mp4", "ok": true, "error": null, "frames": 90, "dropped": 0,
         "backend": "cpu", "decoder": "h264", "encoder": "libx264", "warnings": [], "plan": null,
+        "skipped": false, "files": ["out.mp4"],
     });
     assert_eq!(report, wanted);
     assert_eq!(studio.files(), ["in.mp4", "out.mp4"]);
@@ -106,6 +107,27 @@ fn standard_input_may_be_a_file_or_raw_frames() {
     let from_itself =
         Run::of(studio.command(program(), "transcode - -o in.ts -y").stdin(File::open(studio.path("in.ts")).unwrap()));
     from_itself.assert_fails(1, "it is the input");
+}
+
+#[test]
+fn standard_output_takes_every_container() {
+    let studio = Studio::with_clip();
+    for (options, demuxer) in
+        [("", "matroska"), ("--format mp4", "mov"), ("--format ts", "mpegts"), ("--format y4m", "yuv4")]
+    {
+        let piped = studio.command(program(), &format!("transcode in.mp4 -o - {options}")).output().unwrap();
+        assert!(piped.status.success() && !studio.path("-").exists(), "{options}");
+        studio.write("piped", piped.stdout);
+        assert!(studio.probe("piped")["format"]["format_name"].as_str().unwrap().starts_with(demuxer));
+        assert!(studio.psnr("in.mp4", "piped") > 38.0, "{options}");
+    }
+
+    let run = studio.vidlane("transcode in.mp4 -o - --json");
+    assert!(run.status == Some(2) && run.stdout.is_empty() && run.stderr.contains("--json"), "{run:#?}");
+    let onto_itself = File::options().append(true).open(studio.path("in.mp4")).unwrap();
+    Run::of(studio.command(program(), "transcode in.mp4 -o -").stdout(onto_itself)).assert_fails(1, "it is the input");
+    let closed = std::io::pipe().unwrap().1;
+    Run::of(studio.command(program(), "transcode in.mp4 -o -").stdout(closed)).assert_fails(1, "Broken pipe");
 }
 
 #[test]

@@ -12,6 +12,8 @@ mod double;
 mod encoding;
 mod faults;
 #[cfg(feature = "ffmpeg")]
+mod files;
+#[cfg(feature = "ffmpeg")]
 mod recording;
 mod rig;
 mod settings;

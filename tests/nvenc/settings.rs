@@ -1,11 +1,14 @@
 //! How our settings reach NVENC.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use vidlane::internal::stage::EncodeRequest;
+use vidlane::internal::video::{HdrMetadata, LightLevel, MasteringDisplay};
 use vidlane::{Codec, Preset, RateControl};
 
 use crate::double::Double;
-use crate::rig::{Rig, request};
+use crate::rig::{Rig, request, round_trip};
 
 const CODECS: [Codec; 3] = [Codec::H264, Codec::Hevc, Codec::Av1];
 
@@ -131,5 +134,31 @@ fn b_frames_and_lookahead_are_cut_to_what_the_gpu_has_and_it_says_so() {
         let wanted = json!({ "b_frames": b_frames, "b_reference_mode": reference_mode, "lookahead": lookahead });
         let remark = assert_configures(&double, &greedy, wanted).unwrap();
         assert_eq!(remark, format!("B-frames cut from 16 to {b_frames}, lookahead cut from 250 to {lookahead}"));
+    }
+}
+
+#[test]
+fn every_keyframe_carries_the_hdr_metadata_in_its_codecs_form() {
+    let points = [[34_000, 16_000], [13_250, 34_500], [7500, 3000], [15_635, 16_450]];
+    let display = Some(MasteringDisplay { points, brightest: 10_000_000, darkest: 50 });
+    let hdr = HdrMetadata { display, light: Some(LightLevel { pixel: 900, frame: 300 }) };
+    // SEI starts with green, in 50,000ths. AV1 starts with red, and counts in binary fractions.
+    let sei = ["137 33c286c41d4c0bb884d03e803d1340420098968000000032", "144 0384012c"];
+    let obu = ["2 ae1451ec43d7b0a426660f5c500d54390003e80000000052", "1 0384012c"];
+    for (codec, payloads) in [(Codec::H264, sei), (Codec::Hevc, sei), (Codec::Av1, obu)] {
+        let double = Double::new("");
+        let request = request(codec, |request| {
+            (request.settings.hdr, request.settings.keyframe_interval) = (hdr, Duration::from_millis(333));
+        });
+        let (coded, _) = round_trip(&double, &request, 25);
+        let keyframes: Vec<_> = coded.iter().filter(|packet| packet.keyframe).map(|packet| packet.index).collect();
+        assert_eq!(keyframes, [0, 10, 20]);
+
+        let line = |event: &Value| {
+            let bytes = event["bytes"].as_array().unwrap().iter().map(|byte| format!("{:02x}", byte.as_u64().unwrap()));
+            format!("{} {} {}", event["picture"], event["type"], bytes.collect::<String>())
+        };
+        let wanted: Vec<_> = keyframes.iter().flat_map(|index| payloads.map(|it| format!("{index} {it}"))).collect();
+        assert_eq!(double.events("payload").iter().map(line).collect::<Vec<_>>(), wanted, "{codec}");
     }
 }

@@ -1,12 +1,13 @@
 //! One session: what must be asked before it is configured, and the life of a frame from submission to lock.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::slice;
 use std::thread::{self, ThreadId};
 
 use serde_json::json;
 
 use crate::buffers::Buffers;
-use crate::caps::Caps;
+use crate::caps::{Caps, Codec};
 use crate::config::Config;
 use crate::cuda::Cuda;
 use crate::driver::{DRIVER, Handle};
@@ -164,6 +165,11 @@ impl Session {
         self.buffers.submit(picture, config)?;
 
         let (index, input) = (encoder.submitted, picture.inputBuffer as Handle);
+        for payload in payloads(picture, config.codec)? {
+            // SAFETY: the client points to as many bytes as it states.
+            let bytes = unsafe { slice::from_raw_parts(payload.payload, payload.payloadSize as usize) };
+            DRIVER.record("payload", json!({ "picture": index, "type": payload.payloadType, "bytes": bytes }));
+        }
         let frame = Frame {
             planes: self.buffers.read(input, config, stream)?,
             input: Some(input),
@@ -237,6 +243,27 @@ impl Session {
         // SAFETY: the client keeps the place that it named in `nvEncSetIOCudaStreams` alive.
         unsafe { (self.input_stream as *const usize).as_ref() }.copied().unwrap_or(0)
     }
+}
+
+/// A picture's SEI messages or metadata OBUs, which each codec keeps in a place of its own.
+fn payloads(picture: &NV_ENC_PIC_PARAMS, codec: Codec) -> Outcome<&[NV_ENC_SEI_PAYLOAD]> {
+    let own = &picture.codecPicParams;
+    // SAFETY: any bits are a valid count and pointer.
+    let (count, array) = unsafe {
+        match codec {
+            Codec::H264 => (own.h264PicParams.seiPayloadArrayCnt, own.h264PicParams.seiPayloadArray),
+            Codec::Hevc => (own.hevcPicParams.seiPayloadArrayCnt, own.hevcPicParams.seiPayloadArray),
+            Codec::Av1 => (own.av1PicParams.obuPayloadArrayCnt, own.av1PicParams.obuPayloadArray),
+        }
+    };
+    if count == 0 {
+        return Ok(&[]);
+    }
+    require!(!array.is_null(), InvalidParam, "payloads are counted, but there are none");
+    // SAFETY: the client points to as many payloads as it counts.
+    let payloads = unsafe { slice::from_raw_parts(array, count as usize) };
+    require!(payloads.iter().all(|it| it.payloadSize > 0 && !it.payload.is_null()), InvalidParam, "a payload is empty");
+    Ok(payloads)
 }
 
 fn initialised(encoder: &mut Option<Encoder>) -> Outcome<&mut Encoder> {

@@ -17,11 +17,28 @@ pub fn decoder_limits() -> Dictionary<'static> {
     Dictionary::from_iter([("max_pixels", u64::from(MAX_SIDE + 128).pow(2).to_string().as_str())])
 }
 
+/// How much of a file is read to learn about its streams.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Probing {
+    Usual,
+    /// Up to ten minutes or 64 MB, which are held in memory meanwhile.
+    Far,
+}
+
 /// Opens and probes a file, or else `pipe`. A playlist may name other files, but no network address.
 pub fn open(path: &Path, pipe: Option<StreamIo>) -> Result<Input, ff::Error> {
+    open_probing(path, pipe, Probing::Usual)
+}
+
+pub fn open_probing(path: &Path, pipe: Option<StreamIo>, probing: Probing) -> Result<Input, ff::Error> {
     let url = file_url(path)?;
-    let options =
+    let mut options =
         Dictionary::from_iter([("protocol_whitelist", "file"), ("pattern_type", "none"), ("scan_all_pmts", "1")]);
+    if probing == Probing::Far {
+        options.set("analyzeduration", "600M");
+        options.set("probesize", "64M");
+    }
+    super::log::demuxer_complained();
     let mut pipe = pipe;
     // SAFETY: the context is checked before use. A failed open frees it; otherwise `Input` takes it over, together with
     // the pipe that it reads. Each dictionary is handed back to its owner after the call that may change it.
@@ -36,6 +53,11 @@ pub fn open(path: &Path, pipe: Option<StreamIo>) -> Result<Input, ff::Error> {
             Some(pipe) => Input::wrap_with_custom_io(context, pipe),
             None => Input::wrap(context),
         };
+
+        // A complaint about a header loses no picture. A playlist, though, has already tried its first part.
+        if input.format().name() != "hls" {
+            super::log::demuxer_complained();
+        }
 
         let mut limits: Vec<_> = input.streams().map(|_| decoder_limits().disown()).collect();
         let per_stream = if limits.is_empty() { ptr::null_mut() } else { limits.as_mut_ptr() };
@@ -98,4 +120,23 @@ pub fn has_sound(stream: &Stream<'_>) -> bool {
 pub fn has_io_error(input: &Input) -> bool {
     // SAFETY: the context is alive, and its `pb` is null or alive.
     unsafe { (*input.as_ptr()).pb.as_ref() }.is_some_and(|file| file.error < 0 && file.error != AVERROR_EOF)
+}
+
+pub fn is_seekable(input: &Input) -> bool {
+    // SAFETY: the context is alive, and its `pb` is null or alive.
+    unsafe { (*input.as_ptr()).pb.as_ref() }.is_some_and(|file| file.seekable != 0)
+}
+
+/// How many bytes into the file the demuxer has read.
+pub fn position(input: &mut Input) -> Option<i64> {
+    // SAFETY: the context is alive. A seek by nothing only tells the position, and fails if `pb` is null.
+    Some(unsafe { avio_seek((*input.as_mut_ptr()).pb, 0, SEEK_CUR) }).filter(|&position| position >= 0)
+}
+
+/// The size of an MPEG-TS file's packets, or `None` for any other container.
+pub fn transport_packet_size(input: &mut Input) -> Option<i64> {
+    let (name, mut size) = (c"ts_packetsize", 0);
+    // SAFETY: the context and the number are alive.
+    unsafe { av_opt_get_int(input.as_mut_ptr().cast(), name.as_ptr(), AV_OPT_SEARCH_CHILDREN, &mut size) };
+    Some(size).filter(|&size| size > 0)
 }

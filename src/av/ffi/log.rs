@@ -1,12 +1,52 @@
-//! Sends FFmpeg's log to `tracing`, and keeps its latest complaint for error messages.
+//! Sends FFmpeg's log to `tracing`, and listens in it for what FFmpeg reports in no other way.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use ffmpeg_next::codec::Context;
 use ffmpeg_next::ffi::*;
+use parking_lot::Mutex;
+
+/// The starts of warnings that stand for errors: a playlist's part is missing, or x264 or x265 ignores a setting.
+const GRAVE: [&str; 4] = ["Failed to open segment", "Error parsing option", "Unknown option", "Invalid value for"];
+/// Words in errors that healthy files cause, as they concern side information or the pictures before a cut.
+const HARMLESS: [&str; 8] =
+    ["SEI", "VUI", "APP", "mmco", "overread", "reference frames", "reference picture", "co located"];
 
 thread_local! {
     static COMPLAINT: RefCell<Option<String>> = const { RefCell::new(None) };
+    static DEMUXER_COMPLAINED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For each watch's number, whether its decoder has complained.
+static WATCHES: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
+
+/// Hears the errors that one decoder logs, on whichever of its threads.
+pub struct Watch(usize);
+
+impl Watch {
+    /// Must come before the decoder opens, as its threads each copy the context.
+    pub fn on(decoder: &mut Context) -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(1);
+        let number = NEXT.fetch_add(1, Relaxed);
+        WATCHES.lock().insert(number, false);
+        // SAFETY: the context is alive, and FFmpeg leaves `opaque` to its user.
+        unsafe { (*decoder.as_mut_ptr()).opaque = std::ptr::without_provenance_mut(number) };
+        Self(number)
+    }
+
+    /// Whether there has been an error since the last call.
+    pub fn take(&self) -> bool {
+        WATCHES.lock().insert(self.0, false) == Some(true)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        WATCHES.lock().remove(&self.0);
+    }
 }
 
 /// How a `va_list` is passed.
@@ -31,6 +71,11 @@ pub fn take_complaint() -> Option<String> {
     COMPLAINT.take()
 }
 
+/// Whether a demuxer has logged an error on this thread since the last call.
+pub fn demuxer_complained() -> bool {
+    DEMUXER_COMPLAINED.take()
+}
+
 unsafe extern "C" fn log(source: *mut c_void, level: c_int, format: *const c_char, arguments: Arguments) {
     if level >= AV_LOG_INFO {
         return;
@@ -44,7 +89,25 @@ unsafe extern "C" fn log(source: *mut c_void, level: c_int, format: *const c_cha
     // The text may quote the input file, which must not reach a terminal as commands.
     let line = line.trim().replace(char::is_control, " ");
     tracing::debug!("FFmpeg: {line}");
-    if level < AV_LOG_WARNING {
-        let _ = COMPLAINT.try_with(|complaint| complaint.replace_with(|first| first.take().or(Some(line))));
+    if level >= AV_LOG_WARNING && !GRAVE.iter().any(|start| line.starts_with(start)) {
+        return;
     }
+    // This comes with no source, when a demuxer asks a file for more bytes than it has left.
+    if line.starts_with("Truncating packet") {
+        DEMUXER_COMPLAINED.set(true);
+    } else if !source.is_null() && !HARMLESS.iter().any(|word| line.contains(word)) {
+        // SAFETY: whatever logs starts with a pointer to its class, which tells its type.
+        unsafe {
+            let class = *source.cast::<*const AVClass>();
+            if class == avformat_get_class() {
+                DEMUXER_COMPLAINED.set(true);
+            } else if class == avcodec_get_class() {
+                WATCHES
+                    .lock()
+                    .entry((*source.cast::<AVCodecContext>()).opaque.addr())
+                    .and_modify(|heard| *heard = true);
+            }
+        }
+    }
+    let _ = COMPLAINT.try_with(|complaint| complaint.replace_with(|first| first.take().or(Some(line))));
 }

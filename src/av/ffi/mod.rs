@@ -46,6 +46,27 @@ pub fn traits_of(codec: codec::Id) -> Traits {
     }
 }
 
+/// The timecode so many frames later, or `None` if it makes no sense at this rate.
+pub fn advance_timecode(timecode: &str, rate: ff::Rational, frames: i64) -> Option<String> {
+    let (timecode, frames) = (CString::new(timecode).ok()?, c_int::try_from(frames).ok().filter(|&it| it < 1 << 30)?);
+    let mut parsed = AVTimecode { start: 0, flags: 0, rate: rate.into(), fps: 0 };
+    let mut text = [0; AV_TIMECODE_STR_SIZE as usize];
+    // SAFETY: the struct and the C string are alive, and the buffer has the size that FFmpeg asks for.
+    unsafe {
+        check(av_timecode_init_from_string(&mut parsed, rate.into(), timecode.as_ptr(), std::ptr::null_mut())).ok()?;
+        parsed.flags |= AVTimecodeFlag::AV_TIMECODE_FLAG_24HOURSMAX as u32;
+        Some(CStr::from_ptr(av_timecode_make_string(&parsed, text.as_mut_ptr(), frames)).to_str().ok()?.to_owned())
+    }
+}
+
+/// Whether a codec context, or its codec, has an option of this name.
+pub fn has_option(context: &mut codec::Context, name: &str) -> bool {
+    let Ok(name) = CString::new(name) else { return false };
+    // SAFETY: the context and the C string are alive.
+    !unsafe { av_opt_find(context.as_mut_ptr().cast(), name.as_ptr(), std::ptr::null(), 0, AV_OPT_SEARCH_CHILDREN) }
+        .is_null()
+}
+
 fn check(status: c_int) -> Result<c_int, ff::Error> {
     if status < 0 { Err(status.into()) } else { Ok(status) }
 }

@@ -7,7 +7,7 @@ use ffmpeg_next::codec::{Context, Parameters};
 use ffmpeg_next::ffi::*;
 use ffmpeg_next::format::context::Output;
 use ffmpeg_next::format::stream::Disposition;
-use ffmpeg_next::packet::Mut;
+use ffmpeg_next::packet::{Mut, side_data};
 use ffmpeg_next::{self as ff, StreamMut};
 
 use super::{INVALID, OUT_OF_MEMORY, bytes, check, file_url, padded_copy};
@@ -71,6 +71,24 @@ pub fn describe_stream(
         let own = &mut *stream.codecpar;
         own.codec_tag = tag.unwrap_or(own.codec_tag);
         (stream.disposition, stream.sample_aspect_ratio) = (disposition.bits(), own.sample_aspect_ratio);
+    }
+    Ok(())
+}
+
+/// Adds to what a stream's header says. This must come after [`describe_stream`].
+pub fn add_side_data(stream: &mut StreamMut<'_>, kind: side_data::Type, bytes: &[u8]) -> Result<(), ff::Error> {
+    // SAFETY: the stream is alive, and the new side data is checked and as long as what is copied into it.
+    unsafe {
+        #[cfg(not(ffmpeg_6_1))]
+        let data = av_stream_new_side_data(stream.as_mut_ptr(), kind.into(), bytes.len());
+        #[cfg(ffmpeg_6_1)]
+        let data = {
+            let own = &mut *(*stream.as_mut_ptr()).codecpar;
+            let (list, count) = (&mut own.coded_side_data, &mut own.nb_coded_side_data);
+            av_packet_side_data_new(list, count, kind.into(), bytes.len(), 0).as_ref().ok_or(OUT_OF_MEMORY)?.data
+        };
+        data.as_mut().ok_or(OUT_OF_MEMORY)?;
+        data.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
     }
     Ok(())
 }

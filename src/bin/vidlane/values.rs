@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use vidlane::internal::config::Resize;
+use vidlane::internal::jobs::transcode::Rung;
+use vidlane::internal::plan::Container;
 use vidlane::internal::video::{Rational, Size};
 
 /// A parser for one of a few words. The option needs `ignore_case` for any letter case.
@@ -51,10 +54,39 @@ pub fn bitrate(text: &str) -> Result<u64, String> {
     bits.map(|value| (value * scale).round() as u64).ok_or_else(|| "write bits a second like 6M or 800k".into())
 }
 
-/// `2` or `0.5`.
+/// `2`, `0.5`, `1:30` or `1:02:03.5`.
 pub fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text.trim_end_matches('s').parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.ok_or_else(|| "write seconds like 2 or 0.5".into())
+    let parts: Vec<_> = text.trim_end_matches('s').split(':').collect();
+    let add =
+        |sum: f64, part: &&str| Some(60.0 * sum + part.parse::<f64>().ok().filter(|part| part.is_sign_positive())?);
+    let seconds = parts.iter().try_fold(0.0, add).filter(|seconds| parts.len() <= 3 && *seconds < 1e9);
+    let time = seconds.map(|seconds| Duration::from_micros((seconds * 1e6).round() as u64));
+    time.ok_or_else(|| "write seconds like 2 or 0.5, or a time like 1:02:03".into())
+}
+
+/// As [`seconds`], but not 0.
+pub fn length(text: &str) -> Result<Duration, String> {
+    Some(seconds(text)?).filter(|length| !length.is_zero()).ok_or_else(|| "it must be more than 0".into())
+}
+
+/// `mp4`, `.mkv` or `hls`.
+pub fn container(text: &str) -> Result<Container, String> {
+    Container::named(text.trim_start_matches('.'))
+        .ok_or_else(|| "write mp4, mov, mkv, webm, ts, hls, ivf, h264, hevc, y4m or yuv".into())
+}
+
+/// `720p`, `1280x720` or `720p:3M`.
+pub fn rung(text: &str) -> Result<Rung, String> {
+    let (shape, bits) = text.trim().split_once(':').map_or((text.trim(), None), |(shape, bits)| (shape, Some(bits)));
+    let short_side = shape.strip_suffix(['p', 'P']).and_then(|side| side.parse().ok()).map(Resize::ShortSide);
+    let size = short_side.or(size(shape).ok().map(Resize::Exact)).ok_or("write each like 720p, 1280x720 or 720p:3M")?;
+    Ok(Rung { size, bitrate: bits.map(bitrate).transpose()? })
+}
+
+/// `tune=film`.
+pub fn key_and_value(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write it like tune=film".into())
 }
 
 #[cfg(test)]
@@ -74,6 +106,15 @@ mod tests {
             assert_eq!(rate(text), Ok(Rational::new(num, den)), "{text}");
         }
         assert!(["0", "-5", "1/0", "nan", "fast", ""].iter().all(|text| rate(text).is_err()));
+    }
+
+    #[test]
+    fn times_may_have_minutes_and_hours() {
+        assert_eq!(
+            ["0.3", "2s", "1:30", "1:02:03.5"].map(|text| seconds(text).unwrap().as_millis()),
+            [300, 2000, 90_000, 3_723_500]
+        );
+        assert!(["", "-1", "1:-30", "nan", "inf", "1:2:3:4", "soon"].iter().all(|text| seconds(text).is_err()));
     }
 
     #[test]

@@ -76,11 +76,12 @@ impl<'a> Trial<'a> {
     pub fn round_trip(&self, engine: &Engine, configure: impl FnOnce(Output) -> Output) -> Result<String> {
         let path = self.encode(engine, configure)?;
         let file = Interruptible::reader(path, self.stop).map_err(|cause| Error::input(path, cause.to_string()))?;
-        let (mut reader, _) = Reader::open(path, file, Container::Matroska, self.stop)?;
+        let (mut reader, _) = Reader::open(path, file, Container::Matroska.into(), self.stop)?;
         let mut pictures = Vec::new();
-        while let Some(input) = reader.advance(&mut drop)? {
+        while let Some(decoded) = reader.advance(&mut drop)? {
+            let input = &decoded.input;
             let planes =
-                reader.frame().view(input.pixels, input.size).map_err(|bad| Error::SelfCheck(bad.to_string()))?;
+                decoded.frame(0).view(input.pixels, input.size).map_err(|bad| Error::SelfCheck(bad.to_string()))?;
             let bytes: Vec<u8> = planes[0].iter().flatten().copied().collect();
             let narrow = |wide: &[u8]| (u16::from_le_bytes([wide[0], wide[1]]) >> (input.pixels.depth() - 8)) as u8;
             pictures.push(if input.pixels.depth() > 8 { bytes.chunks_exact(2).map(narrow).collect() } else { bytes });

@@ -2,22 +2,29 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Opened, Overrides, Source, refusal};
-use crate::av::Reader;
+use super::pace::{Cadence, Unevenness};
+use super::source::{Opened, Source, nothing_in_span, refusal};
+use super::{Overrides, Settings};
+use crate::av::{self, Decoded, Reader, Selection};
 use crate::config::Input;
 use crate::error::{Error, Result};
 use crate::os::{Interruptible, Signal};
 use crate::pipeline::{Feed, TrackFeed};
 use crate::plan::Container;
-use crate::stage::TrackPacket;
+use crate::stage::{Clock, TrackPacket};
 
 pub struct MediaSource {
     path: PathBuf,
     reader: Reader,
-    overrides: Overrides,
-    /// How the file describes the frame that is to be sent next, and the one before it.
-    next: Input,
-    previous: Input,
+    overrides: Option<Overrides>,
+    /// The frame that is to be sent next.
+    next: Option<Decoded>,
+    /// How the file described the frames that the feed is made for.
+    fed: Input,
+    /// With a clock that makes the frames' times rise.
+    cadence: Option<(Cadence, Clock)>,
+    /// For an output that stores no times.
+    unevenness: Option<(Unevenness, Container)>,
     /// The packets that came before the first frame, when there was no pipeline yet.
     early: Vec<TrackPacket>,
 }
@@ -28,49 +35,97 @@ impl MediaSource {
         path: &Path,
         file: Interruptible,
         container: Container,
-        overrides: Overrides,
+        settings: &Settings,
         stop: &Signal,
     ) -> Result<Opened> {
-        let (mut reader, extras) = Reader::open(path, file, container, stop)?;
+        let &Settings { span, no_audio, strip_metadata, .. } = settings;
+        let selection = Selection { container, span, no_audio, strip_metadata, threads: settings.encoding.threads };
+        let (mut reader, extras) = Reader::open(path, file, selection, stop)?;
         let mut early = Vec::new();
         let Some(first) = reader.advance(&mut |packet| early.push(packet))? else {
             let causes: String = reader.damage().iter().map(|fault| format!("; {fault}")).collect();
+            if causes.is_empty() && !span.is_whole() {
+                return Err(nothing_in_span(path));
+            }
             return Err(Error::input(path, format!("no frame of its video can be decoded{causes}")));
         };
+
+        let (orientation, hdr, fed) = (reader.orientation(&first), reader.hdr(&first), first.input.clone());
+        let mut clock = Clock::new(fed.time_base, fed.rate);
+        clock.place(first.ticks);
+        let cadence = Cadence::new(&overridden(&fed, &settings.overrides), settings)?.map(|cadence| (cadence, clock));
+        let unevenness =
+            (cadence.is_none() && !container.holds_times()).then(|| (Unevenness::new(fed.rate), container));
+        let (path, overrides) = (path.to_owned(), settings.overrides.clone());
+        let source = Self { path, reader, overrides, next: Some(first), fed, cadence, unevenness, early };
         Ok(Opened {
-            input: overrides(first.clone()),
-            orientation: reader.orientation(),
+            input: source.input(),
+            own_rate: source.fed.rate,
+            orientation,
+            hdr,
             extras,
-            decoder: reader.decoder_name(),
-            expected_frames: reader.expected_frames(),
-            plan: reader.plan().collect(),
-            left_out: reader.left_out().collect(),
-            source: Box::new(Self {
-                path: path.to_owned(),
-                reader,
-                overrides,
-                previous: first.clone(),
-                next: first,
-                early,
-            }),
+            decoder: source.reader.decoder_name(),
+            expected_frames: source.reader.expected_frames(),
+            plan: source.reader.plan().collect(),
+            source: Box::new(source),
         })
+    }
+
+    /// What the feed is told about the frames.
+    fn input(&self) -> Input {
+        let input = overridden(&self.fed, &self.overrides);
+        self.cadence.iter().fold(input, |input, (cadence, _)| cadence.applied_to(input))
     }
 }
 
 impl Source for MediaSource {
-    fn send_next(&mut self, feed: &mut Feed, tracks: &TrackFeed) -> Result<bool> {
-        self.early.drain(..).for_each(|packet| tracks.send(packet));
-        if self.next != self.previous {
-            *feed = feed.with_input((self.overrides)(self.next.clone()))?;
+    fn send_next(&mut self, feed: &mut Feed, tracks: &[TrackFeed]) -> Result<bool> {
+        let mut send = |packet: TrackPacket| {
+            tracks[1..].iter().for_each(|rung| rung.send(av::copy_of(&packet)));
+            tracks[0].send(packet);
+        };
+        self.early.drain(..).for_each(&mut send);
+        let Some(current) = self.next.take() else { return Ok(false) };
+        if current.input != self.fed {
+            self.fed = current.input.clone();
+            *feed = feed.with_input(self.input())?;
         }
-        feed.push(self.reader.frame()).map_err(|refused| refusal(&self.path, refused))?;
+        let push = |ticks| feed.push(current.frame(ticks)).map_err(|refused| refusal(&self.path, refused));
+        let seconds = |ticks: i64| ticks as f64 * current.input.time_base.as_f64();
 
-        let Some(next) = self.reader.advance(&mut |packet| tracks.send(packet))? else { return Ok(false) };
-        self.previous = std::mem::replace(&mut self.next, next);
-        Ok(true)
+        if let Some((cadence, clock)) = &mut self.cadence {
+            // Only the frame after it tells how long this one is shown.
+            self.next = self.reader.advance(&mut send)?;
+            self.next.iter_mut().for_each(|next| next.ticks = clock.place(next.ticks).ticks);
+            let until = self.next.as_ref().map(|next| next.ticks).or(self.reader.cut_at());
+            let until = until.unwrap_or(current.ticks.saturating_add(clock.step()));
+            cadence.places(seconds(current.ticks)..seconds(until)).try_for_each(push)?;
+        } else {
+            push(current.ticks)?;
+            self.unevenness.iter_mut().for_each(|(unevenness, _)| unevenness.add(seconds(current.ticks)));
+            // The decoder may now use the picture's memory for the next.
+            drop(current);
+            self.next = self.reader.advance(&mut send)?;
+        }
+        Ok(self.next.is_some())
     }
 
     fn damage(&self) -> Vec<String> {
         self.reader.damage()
     }
+
+    fn left_out(&self) -> Vec<String> {
+        let times = self.unevenness.as_ref().and_then(|(unevenness, container)| {
+            let seconds = unevenness.seconds()?;
+            Some(format!(
+                "the frames' uneven times are left out: {container} has none, so frames move by up to {seconds:.2} s \
+                 (--fps drops and repeats frames instead)"
+            ))
+        });
+        self.reader.left_out().into_iter().chain(times).collect()
+    }
+}
+
+fn overridden(input: &Input, overrides: &Option<Overrides>) -> Input {
+    overrides.iter().fold(input.clone(), |input, overrides| overrides(input))
 }

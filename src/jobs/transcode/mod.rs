@@ -1,50 +1,53 @@
 //! Transcodes one file. A file is just one more source for a pipeline: one that waits when the pipeline is full.
 
+mod fragments;
+mod hls;
 mod media;
+mod pace;
 mod raw;
+mod settings;
+mod source;
+mod targets;
 
-use std::io;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 pub use raw::RawFormat;
+pub use settings::{Overrides, Rung, Settings};
+pub(super) use targets::Targets;
 
-use self::media::MediaSource;
-use self::raw::RawSource;
-use crate::av::{Extras, Orientation};
-use crate::config::{Destination, Input, Output};
-use crate::engine::{Engine, Wiring};
+use self::source::{Opened, Source};
+use crate::config::{Output, Resize};
+use crate::engine::{Engine, Transcoded, Wiring};
 use crate::error::{Error, Result};
-use crate::os::{self, Draft, Interruptible, Signal};
-use crate::pipeline::{Feed, Pipeline, Refused, TrackFeed};
-use crate::plan::Container;
+use crate::os::{self, Signal};
+use crate::pipeline::{Pipeline, Prepared};
+use crate::video::Transfer;
 
-/// What the user says about the input's frames, which overrules what the file says.
-pub type Overrides = Box<dyn Fn(Input) -> Input + Send>;
-
-/// One input, and the file to make of it.
-pub struct Transcode {
+/// One input, and what to make of it.
+pub struct Transcode<'a> {
     /// `-` is standard input.
-    pub input: PathBuf,
-    /// For an input that is nothing but frames.
-    pub raw: Option<RawFormat>,
-    pub overrides: Overrides,
-    pub output: Output,
-    /// Fails on a damaged input, where it would otherwise warn.
-    pub strict: bool,
-    /// Stops once the plan is known, and writes nothing.
-    pub dry_run: bool,
+    pub input: &'a Path,
+    /// `-` is standard output. A ladder's files are named after it.
+    pub output: &'a Path,
+    pub settings: &'a Settings,
 }
 
 /// What a transcode did, or had done when it failed.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
+    /// Every file that it makes.
+    pub files: Vec<PathBuf>,
+    /// They were all there already.
+    pub skipped: bool,
     pub decoder: Option<String>,
     pub encoder: Option<String>,
     /// Why that encoder.
     pub reason: Option<String>,
     pub plan: Option<String>,
-    /// About how many frames the input has, if that is known.
+    /// About how many frames there will be, if that is known.
     pub expected_frames: Option<u64>,
+    /// Those that every rung has.
     pub frames: u64,
     pub dropped: u64,
     pub bytes: u64,
@@ -52,68 +55,122 @@ pub struct Report {
     pub warnings: Vec<String>,
 }
 
-/// Where a transcode's frames come from.
-trait Source {
-    /// Sends the next frame, and whatever comes with it. Returns `false` at the end.
-    fn send_next(&mut self, feed: &mut Feed, tracks: &TrackFeed) -> Result<bool>;
-
-    /// What has been wrong with the input so far, a line each.
-    fn damage(&self) -> Vec<String>;
-}
-
-/// A source, and what is known once it is open.
-struct Opened {
-    source: Box<dyn Source>,
-    input: Input,
-    orientation: Orientation,
-    extras: Extras,
-    decoder: String,
-    expected_frames: Option<u64>,
-    plan: Vec<String>,
-    left_out: Vec<String>,
-}
-
-impl Transcode {
+impl Transcode<'_> {
     /// Runs until done or until `stop` is raised. `watch` sees the report once it has a plan, and after each frame.
+    ///
+    /// It raises `stop` itself as it ends, so each transcode needs a signal of its own.
     pub fn run(
-        self,
+        &self,
         engine: &Engine,
         stop: &Signal,
         report: &mut Report,
         watch: &mut dyn FnMut(&Report),
     ) -> Result<()> {
-        let Self { input: path, raw, overrides, output, strict, dry_run } = self;
-        let container = check_output(&path, &output)?;
-        let file = open_input(&path, stop)?;
-        let opened = match raw {
-            Some(format) => RawSource::open(&path, file, format, &overrides)?,
-            None => MediaSource::open(&path, file, container, overrides, stop)?,
-        };
-        let Opened { mut source, input, orientation, extras, decoder, expected_frames, plan, left_out } = opened;
-        (report.decoder, report.expected_frames) = (Some(decoder), expected_frames);
+        let settings = self.settings;
+        settings.check()?;
+        let targets = Targets::new(self.output, settings)?;
+        report.files = targets.files().map(Path::to_owned).collect();
+        targets.spare(self.input)?;
+        if settings.skip_existing && targets.files().all(Path::is_file) {
+            report.skipped = true;
+            return Ok(());
+        }
+        targets.check(settings)?;
 
-        let transform = output.transform.clone().upright(orientation.quarter_turns, orientation.mirrored);
-        let output = output.transform(transform);
-        let prepared = engine.prepare(input, vec![Wiring::from(output).transcode(extras)])?;
-        let (encoder, reason) = prepared.encoder(0);
-        (report.encoder, report.reason) = (Some(encoder.to_owned()), Some(reason.to_owned()));
-        let steps: String = plan.iter().map(|step| format!("\n  {step}")).collect();
-        report.plan = Some(format!("source   {}{steps}\n{prepared}", path.display()));
-        report.warnings = left_out.into_iter().chain(prepared.warnings().cloned()).collect();
+        let mut opened = source::open(self.input, settings, targets.container, stop)?;
+        (report.decoder, report.expected_frames) = (Some(opened.decoder.clone()), opened.expected_frames);
+        report.warn(opened.source.left_out());
+        let prepared = self.prepare(engine, &targets, &mut opened, report)?;
         watch(report);
-        if dry_run {
+        if settings.dry_run {
             return Ok(());
         }
 
+        if let Some(folder) = self.output.parent().filter(|_| settings.makes_folders) {
+            fs::create_dir_all(folder).map_err(|cause| Error::writing(self.output, &cause))?;
+        }
+        let outcome = self.pump(&mut *opened.source, prepared, stop, report, watch);
+        report.warn(opened.source.left_out());
+        if !settings.strict {
+            report.warn(opened.source.damage().iter().map(|fault| format!("the input is damaged: {fault}")));
+        }
+        outcome.and_then(|()| hls::write_playlists(&targets, settings.overwrite))
+    }
+
+    /// Opens an encoder for each rung, and reports the plan.
+    fn prepare(
+        &self,
+        engine: &Engine,
+        targets: &Targets,
+        opened: &mut Opened,
+        report: &mut Report,
+    ) -> Result<Prepared> {
+        if self.settings.rate.is_some_and(|rate| rate != opened.own_rate) && opened.extras.drop_timecode() {
+            report.warn(["the timecode is left out, as it counts frames at the input's rate".to_owned()]);
+        }
+        let short_side = opened.input.size.width.min(opened.input.size.height);
+        let enlarges = |rung: &&Rung| match rung.size {
+            Resize::Exact(size) => size.width.min(size.height) > short_side,
+            Resize::ShortSide(side) => side > short_side,
+        };
+        let enlarging = self.settings.ladder.iter().filter(enlarges);
+        report.warn(enlarging.map(|rung| format!("the {rung} rung is larger than the input, and gains nothing")));
+
+        let source_file =
+            fs::metadata(self.input).ok().filter(|file| file.is_file() && !os::is_standard_stream(self.input));
+        let modified = source_file.and_then(|file| file.modified().ok());
+        let wire = |rendition: &targets::Rendition| {
+            let transcoded = Transcoded { container: targets.container, modified, extras: opened.extras.clone() };
+            Wiring::from(self.output_for(rendition, opened)).transcoded(transcoded)
+        };
+        let prepared = engine.prepare(opened.input.clone(), targets.renditions.iter().map(wire).collect())?;
+
+        let (encoder, reason) = prepared.encoder(0);
+        (report.encoder, report.reason) = (Some(encoder.to_owned()), Some(reason.to_owned()));
+        let steps: String = opened.plan.iter().map(|step| format!("\n  {step}")).collect();
+        report.plan = Some(format!("source   {}{steps}\n{prepared}", self.input.display()));
+        report.warn(prepared.warnings().cloned());
+        Ok(prepared)
+    }
+
+    fn output_for(&self, rendition: &targets::Rendition, opened: &Opened) -> Output {
+        let Opened { orientation, hdr, input, .. } = opened;
+        let mut output = Output::file(&rendition.path).overwrite(self.settings.overwrite);
+        output.encoding = self.settings.encoding.clone();
+        output.encoding.hdr = *hdr;
+        output.encoding.steady_keyframes = rendition.rung.is_some() || rendition.playlist.is_some();
+        output.transform = self.settings.transform.clone().upright(orientation.quarter_turns, orientation.mirrored);
+        if input.tags.transfer == Some(Transfer::Pq) {
+            output.transform.hdr_peak = output.transform.hdr_peak.or(hdr.peak());
+        }
+        if let Some(rung) = rendition.rung {
+            output.transform.resize = Some(rung.size);
+            output.encoding.rate_control = rung.rate_control(output.encoding.rate_control);
+        }
+        output
+    }
+
+    /// Sends every frame through the pipeline, and ends it.
+    fn pump(
+        &self,
+        source: &mut dyn Source,
+        prepared: Prepared,
+        stop: &Signal,
+        report: &mut Report,
+        watch: &mut dyn FnMut(&Report),
+    ) -> Result<()> {
         let (mut feed, pipeline, tracks) = prepared.start(stop.clone())?;
         let running = DiscardUnlessFinished(pipeline);
         let mut outcome = Ok(true);
         while matches!(outcome, Ok(true)) {
-            outcome = source.send_next(&mut feed, &tracks[0]);
-            if strict && let Some(fault) = source.damage().first() {
-                outcome = Err(Error::input(&path, format!("{fault} (without --strict, the rest is saved)")));
+            outcome = source.send_next(&mut feed, &tracks);
+            if self.settings.strict
+                && let Some(fault) = source.damage().first()
+            {
+                outcome = Err(Error::input(self.input, format!("{fault} (without --strict, the rest is saved)")));
             }
-            report.count(&running.0);
+            // A ladder that lacks a rung is of no use, so there is no point in going on with the others.
+            outcome = report.count(&running.0).and(outcome);
             watch(report);
         }
         let outcome = match outcome {
@@ -122,18 +179,27 @@ impl Transcode {
             Err(error) => Err(error),
         };
         running.0.abort();
-        report.count(&running.0);
-        if !strict {
-            report.warnings.extend(source.damage().iter().map(|fault| format!("the input is damaged: {fault}")));
-        }
-        outcome
+        outcome.and(report.count(&running.0))
     }
 }
 
 impl Report {
-    fn count(&mut self, pipeline: &Pipeline) {
-        let output = &pipeline.stats().outputs[0];
-        (self.frames, self.dropped, self.bytes) = (output.encoded, output.dropped + output.failed, output.bytes);
+    /// Fails if an output has.
+    fn count(&mut self, pipeline: &Pipeline) -> Result<()> {
+        let outputs = pipeline.stats().outputs;
+        self.frames = outputs.iter().map(|output| output.encoded).min().unwrap_or(0);
+        self.dropped = outputs.iter().map(|output| output.dropped + output.failed).max().unwrap_or(0);
+        self.bytes = outputs.iter().map(|output| output.bytes).sum();
+        outputs.into_iter().find_map(|output| output.error).map_or(Ok(()), Err)
+    }
+
+    /// Adds the lines that are new.
+    fn warn(&mut self, lines: impl IntoIterator<Item = String>) {
+        for line in lines {
+            if !self.warnings.contains(&line) {
+                self.warnings.push(line);
+            }
+        }
     }
 }
 
@@ -143,39 +209,5 @@ struct DiscardUnlessFinished(Pipeline);
 impl Drop for DiscardUnlessFinished {
     fn drop(&mut self) {
         self.0.abort();
-    }
-}
-
-/// Refuses an output before any time is spent on its input.
-fn check_output(input: &Path, output: &Output) -> Result<Container> {
-    let Destination::File(path) = &output.destination else {
-        return Err(Error::config("output", "a transcode writes a file"));
-    };
-    if os::is_same_file(input, path) {
-        return Err(Error::output(path, "it is the input, which is never overwritten (choose another name)"));
-    }
-    Draft::check(path, output.overwrite)?;
-    Container::of(path)
-}
-
-fn open_input(path: &Path, stop: &Signal) -> Result<Interruptible> {
-    if path.is_dir() {
-        return Err(Error::input(path, "it is a folder (name a file)"));
-    }
-    let file = Interruptible::reader(path, stop).map_err(|cause| match cause.kind() {
-        io::ErrorKind::NotFound => Error::input(path, "there is no such file (check the name)"),
-        _ => Error::input(path, cause.to_string()),
-    })?;
-    if file.length() == Some(0) {
-        return Err(Error::input(path, "it is empty"));
-    }
-    Ok(file)
-}
-
-/// A waiting source is refused only for a bad frame, or when the pipeline has ended.
-fn refusal(path: &Path, refused: Refused) -> Error {
-    match refused {
-        Refused::BadFrame(bad) => Error::input(path, bad.to_string()),
-        Refused::Full | Refused::Closed => Error::Aborted,
     }
 }

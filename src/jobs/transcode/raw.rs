@@ -1,9 +1,12 @@
 //! Raw frames as a source. They are read straight into lent slots, so the CPU never copies them.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::{Opened, Overrides, Source, refusal};
+use super::Settings;
+use super::pace::Cadence;
+use super::source::{Opened, Source, nothing_in_span, refusal};
 use crate::config::{Codec, Input};
 use crate::error::{Error, Result};
 use crate::os::Interruptible;
@@ -32,50 +35,110 @@ pub struct RawFormat {
 pub struct RawSource {
     path: PathBuf,
     file: Interruptible,
-    frames: i64,
+    /// The number of the next frame in the file.
+    next: i64,
+    wanted: Range<i64>,
+    /// With a frame's duration in seconds.
+    cadence: Option<(Cadence, f64)>,
+    /// For a frame that is dropped or repeated.
+    spare: Vec<u8>,
+    frame_bytes: usize,
     damage: Vec<String>,
 }
 
 impl RawSource {
-    pub fn open(path: &Path, file: Interruptible, format: RawFormat, overrides: &Overrides) -> Result<Opened> {
+    pub fn open(path: &Path, mut file: Interruptible, format: RawFormat, settings: &Settings) -> Result<Opened> {
         let RawFormat { pixels, size, rate, stride } = format;
-        let plain = Input::new(pixels, size.width, size.height);
-        let input = overrides(Input { rate, time_base: rate.inverse(), lease_stride: stride, ..plain });
+        let (plain, time_base) = (Input::new(pixels, size.width, size.height), rate.inverse());
+        let input = Input { rate, time_base, lease_stride: stride, ..plain };
+        let input = settings.overrides.iter().fold(input, |input, overrides| overrides(input));
         input.check()?;
-        let frame_bytes = input.lease_layout()?.bytes() as u64;
-        if let Some(length) = file.length().filter(|length| length % frame_bytes != 0) {
-            return Err(Error::input(path, misfit(format, frame_bytes, length)));
+        let frame_bytes = input.lease_layout()?.bytes();
+        let mut wanted = settings.span.aligned_to(time_base).ticks(time_base);
+        let mut next = 0;
+        if let Some(length) = file.length() {
+            if !length.is_multiple_of(frame_bytes as u64) {
+                return Err(Error::input(path, misfit(format, frame_bytes as u64, length)));
+            }
+            wanted.end = wanted.end.min((length / frame_bytes as u64) as i64);
+            next = wanted.start.min(wanted.end);
+            file.seek(SeekFrom::Current(next * frame_bytes as i64)).map_err(|cause| file.failure(path, &cause))?;
         }
+        if wanted.is_empty() {
+            return Err(nothing_in_span(path));
+        }
+
+        let cadence = Cadence::new(&input, settings)?;
         Ok(Opened {
-            input,
+            input: cadence.iter().fold(input, |input, cadence| cadence.applied_to(input)),
+            own_rate: rate,
             orientation: Default::default(),
+            hdr: Default::default(),
             extras: Default::default(),
             decoder: Codec::Raw.name().to_owned(),
-            expected_frames: file.length().map(|length| length / frame_bytes),
+            expected_frames: (wanted.end < i64::MAX).then(|| wanted.end.abs_diff(wanted.start)),
             plan: vec![format!("raw frames of {frame_bytes} bytes")],
-            left_out: Vec::new(),
-            source: Box::new(Self { path: path.to_owned(), file, frames: 0, damage: Vec::new() }),
+            source: Box::new(Self {
+                path: path.to_owned(),
+                file,
+                next,
+                wanted,
+                cadence: cadence.map(|cadence| (cadence, time_base.as_f64())),
+                spare: Vec::new(),
+                frame_bytes,
+                damage: Vec::new(),
+            }),
         })
+    }
+
+    /// The times at which the next frame is shown.
+    fn places(&mut self) -> Range<i64> {
+        match (self.next - self.wanted.start, &mut self.cadence) {
+            (..0, _) => 0..0,
+            (number, Some((cadence, step))) => cadence.places(number as f64 * *step..(number + 1) as f64 * *step),
+            (number, None) => number..number + 1,
+        }
+    }
+
+    /// Reads the next frame, and sends it if it is whole. Returns how many of its bytes there were.
+    fn read_and_send(&mut self, feed: &Feed) -> Result<usize> {
+        let places = self.places();
+        let refused = |refused| refusal(&self.path, refused);
+        let mut read =
+            |bytes: &mut [u8]| read_up_to(&mut self.file, bytes).map_err(|cause| self.file.failure(&self.path, &cause));
+        if places.end - places.start == 1 {
+            let mut lease = feed.lease().map_err(refused)?;
+            let length = read(lease.bytes_mut())?;
+            if length == self.frame_bytes {
+                lease.submit(places.start).map_err(refused)?;
+            }
+            return Ok(length);
+        }
+        self.spare.resize(self.frame_bytes, 0);
+        let length = read(&mut self.spare)?;
+        for place in places.filter(|_| length == self.frame_bytes) {
+            let mut lease = feed.lease().map_err(refused)?;
+            lease.bytes_mut().copy_from_slice(&self.spare);
+            lease.submit(place).map_err(refused)?;
+        }
+        Ok(length)
     }
 }
 
 impl Source for RawSource {
-    fn send_next(&mut self, feed: &mut Feed, _tracks: &TrackFeed) -> Result<bool> {
-        let mut lease = feed.lease().map_err(|refused| refusal(&self.path, refused))?;
-        let needed = lease.bytes_mut().len();
-        let read =
-            read_up_to(&mut self.file, lease.bytes_mut()).map_err(|cause| self.file.failure(&self.path, &cause))?;
+    fn send_next(&mut self, feed: &mut Feed, _tracks: &[TrackFeed]) -> Result<bool> {
+        let (read, needed) = (self.read_and_send(feed)?, self.frame_bytes);
         if read == needed {
-            lease.submit(self.frames).map_err(|refused| refusal(&self.path, refused))?;
-            self.frames += 1;
-            return Ok(true);
+            self.next += 1;
+            return Ok(self.next < self.wanted.end);
         }
 
         // Only a pipe gets here with part of a frame, as a file's length was checked.
         let fault = format!("it ends {read} bytes into a frame of {needed} (check the size, format and stride)");
-        match (self.frames, read) {
+        match (self.next, read) {
             (0, 0) => return Err(Error::input(&self.path, "it is empty")),
             (0, _) => return Err(Error::input(&self.path, fault)),
+            (next, _) if next <= self.wanted.start => return Err(nothing_in_span(&self.path)),
             (_, 0) => {}
             _ => self.damage.push(fault),
         }

@@ -1,16 +1,18 @@
-//! `vidlane transcode`.
+//! The options of `vidlane transcode`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
-use serde_json::json;
-use vidlane::internal::jobs::transcode::{RawFormat, Report, Transcode};
+use vidlane::internal::av::Span;
+use vidlane::internal::config::Encoding;
+use vidlane::internal::jobs::transcode::{RawFormat, Rung, Settings};
+use vidlane::internal::plan::Container;
 use vidlane::internal::video::{Rational, Size};
-use vidlane::{BackendChoice, Codec, Engine, EngineConfig, Output, PixelFormat, Preset, RateControl};
+use vidlane::{BackendChoice, Codec, Engine, EngineConfig, PixelFormat, Preset, RateControl};
 
 use crate::picture_args::{PictureArgs, SourceArgs};
-use crate::terminal::{self, Terminal};
 use crate::values::{self, one_of};
 
 const BACKENDS: &[(&str, BackendChoice)] =
@@ -22,18 +24,38 @@ const PRESETS: &[(&str, Preset)] = &[("fast", Preset::Fast), ("balanced", Preset
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   vidlane transcode holiday.mov -o holiday.mp4
+  vidlane transcode DCIM -o small --size 720p --skip-existing
+  vidlane transcode talk.mkv -o talk.m3u8 --ladder 1080p,720p,360p
   vidlane transcode cam.raw --input-format uyvy422 --input-size 1920x1080 --input-rate 60 -o cam.mp4")]
 pub struct Args {
-    /// A video file, raw frames, or - for standard input
-    input: PathBuf,
+    /// Video files, raw frames, folders, or - for standard input
+    #[arg(required = true, value_name = "INPUT")]
+    pub(super) inputs: Vec<PathBuf>,
 
-    /// The file to write: .mp4, .mov, .mkv, .webm, .ts, .ivf, .h264, .hevc, or unencoded .y4m and .yuv
+    /// The file to write: .mp4, .mov, .mkv, .webm, .ts, .m3u8, .ivf, .h264, .hevc, or unencoded .y4m and .yuv. Or a
+    /// folder, or - for standard output
     #[arg(short, long)]
-    output: PathBuf,
+    pub(super) output: PathBuf,
 
-    /// Replace the output if it exists
+    /// The container, by its extension or as `hls` [default: the output's extension, mp4 in a folder, and mkv for -]
+    #[arg(long, value_name = "EXTENSION", value_parser = values::container)]
+    format: Option<Container>,
+
+    /// Make several sizes from one decoding, such as 1080p,720p,360p or, with bit rates, 720p:3M,640x360:800k
+    #[arg(long, value_name = "SIZES", value_delimiter = ',', conflicts_with = "size", value_parser = values::rung)]
+    ladder: Vec<Rung>,
+
+    /// Replace an output that exists
     #[arg(short = 'y', long)]
     overwrite: bool,
+
+    /// Leave an input alone if its output exists, which resumes a batch
+    #[arg(long)]
+    skip_existing: bool,
+
+    /// How many files are transcoded at once [default: one for each core, as memory allows]
+    #[arg(short, long, value_name = "N")]
+    pub(super) jobs: Option<NonZeroUsize>,
 
     /// Where frames are converted; `gpu` never falls back
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = one_of(BACKENDS))]
@@ -45,11 +67,14 @@ pub struct Args {
 
     /// Print the plan, and write nothing
     #[arg(long)]
-    dry_run: bool,
+    pub(super) dry_run: bool,
 
-    /// Print the result as one line of JSON
+    /// Print a line of JSON for each input
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
+
+    #[command(flatten, next_help_heading = "What is kept")]
+    kept: KeptArgs,
 
     #[command(flatten, next_help_heading = "Encoding")]
     encoding: EncodingArgs,
@@ -62,6 +87,29 @@ pub struct Args {
 
     #[command(flatten, next_help_heading = "What the input's samples mean")]
     source: SourceArgs,
+}
+
+#[derive(clap::Args)]
+struct KeptArgs {
+    /// Begin with the first frame at or after this time, such as 12.5 or 1:02:03
+    #[arg(long, value_name = "TIME", value_parser = values::seconds)]
+    start: Option<Duration>,
+
+    /// Stop this long after the start
+    #[arg(long, value_name = "TIME", value_parser = values::length)]
+    duration: Option<Duration>,
+
+    /// Drop and repeat frames for a steady rate, such as 30 or 29.97 [default: every frame, at its own time]
+    #[arg(long, value_parser = values::rate)]
+    fps: Option<Rational>,
+
+    /// Leave the sound out
+    #[arg(long)]
+    no_audio: bool,
+
+    /// Leave out when, where and with what camera it was shot
+    #[arg(long)]
+    strip_metadata: bool,
 }
 
 #[derive(clap::Args)]
@@ -113,6 +161,10 @@ struct EncodingArgs {
     /// Finish each frame before starting the next
     #[arg(long)]
     low_latency: bool,
+
+    /// An option of a libavcodec encoder, such as tune=film; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_and_value)]
+    encoder_option: Vec<(String, String)>,
 }
 
 #[derive(clap::Args)]
@@ -134,101 +186,53 @@ struct RawArgs {
     input_stride: Option<isize>,
 }
 
-pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
-    let started = Instant::now();
-    let engine = Engine::new(EngineConfig::default().backend(args.backend));
-    let mut report = Report::default();
-    let outcome = engine.clone().and_then(|engine| transcode(&args, &engine, terminal, &mut report));
-    let seconds = started.elapsed().as_secs_f64();
-
-    if args.json {
-        let line = json!({
-            "input": args.input.to_string_lossy(),
-            "output": args.output.to_string_lossy(),
-            "ok": outcome.is_ok(),
-            "error": outcome.as_ref().err().map(ToString::to_string),
-            "frames": report.frames,
-            "dropped": report.dropped,
-            "seconds": (seconds * 1000.0).round() / 1000.0,
-            "backend": engine.ok().map(|engine| if engine.uses_gpu() { "gpu" } else { "cpu" }),
-            "decoder": report.decoder,
-            "encoder": report.encoder,
-            "warnings": report.warnings,
-            "plan": report.plan.as_ref().filter(|_| args.dry_run),
-        });
-        terminal::print(&line.to_string())?;
+impl Args {
+    pub(super) fn engine(&self) -> vidlane::Result<Engine> {
+        Engine::new(EngineConfig::default().backend(self.backend))
     }
-    outcome?;
-    if !args.dry_run {
-        let (frames, megabytes) = (report.frames, report.bytes as f64 / 1e6);
-        let speed = frames as f64 / seconds;
-        terminal.say(&format!(
-            "{}: {frames} frames, {megabytes:.2} MB of video, in {seconds:.2} s ({speed:.0} fps)",
-            args.output.display()
-        ));
-    } else if let Some(plan) = report.plan.filter(|_| !args.json) {
-        terminal::print(&plan)?;
-    }
-    Ok(())
-}
 
-fn transcode(args: &Args, engine: &Engine, terminal: &Terminal, report: &mut Report) -> vidlane::Result<()> {
-    let source = args.source.clone();
-    let job = Transcode {
-        input: args.input.clone(),
-        raw: args.raw.format(),
-        overrides: Box::new(move |input| source.apply(input)),
-        output: args
-            .encoding
-            .apply(Output::file(&args.output).overwrite(args.overwrite).transform(args.picture.transform())),
-        strict: args.strict,
-        dry_run: args.dry_run,
-    };
-
-    let (mut bar, mut warned) = (None, 0);
-    let mut warn = |report: &Report| {
-        report.warnings[warned..].iter().for_each(|warning| terminal::complain("warning", warning));
-        warned = report.warnings.len();
-    };
-    let outcome = job.run(engine, &terminal.stop, report, &mut |report| {
-        let bar = bar.get_or_insert_with(|| {
-            if !args.dry_run {
-                announce(report, engine, terminal);
-            }
-            warn(report);
-            terminal.progress(report.expected_frames)
-        });
-        bar.set_position(report.frames);
-    });
-    bar.inspect(|bar| bar.finish_and_clear());
-    warn(report);
-    outcome
-}
-
-fn announce(report: &Report, engine: &Engine, terminal: &Terminal) {
-    match report {
-        Report { plan: Some(plan), .. } if terminal.verbose => terminal.say(plan),
-        Report { encoder: Some(encoder), reason: Some(reason), .. } => {
-            let place = if engine.uses_gpu() { "GPU" } else { "CPU" };
-            terminal.say(&format!("converting on the {place}; encoder: {encoder}, because {reason}"));
+    pub(super) fn settings(&self) -> Settings {
+        let (source, kept) = (self.source.clone(), &self.kept);
+        Settings {
+            raw: self.raw.format(),
+            overrides: Some(Arc::new(move |input| source.apply(input))),
+            span: Span::new(kept.start.unwrap_or_default(), kept.duration),
+            rate: kept.fps.map(|rate| Rational::reduced(rate.num.into(), rate.den.into())),
+            no_audio: kept.no_audio,
+            strip_metadata: kept.strip_metadata,
+            transform: self.picture.transform(),
+            encoding: self.encoding.encoding(),
+            container: self.format,
+            ladder: self.ladder.clone(),
+            overwrite: self.overwrite,
+            skip_existing: self.skip_existing,
+            makes_folders: false,
+            strict: self.strict,
+            dry_run: self.dry_run,
         }
-        _ => {}
     }
 }
 
 impl EncodingArgs {
-    fn apply(&self, output: Output) -> Output {
+    fn encoding(&self) -> Encoding {
         let bitrate = self.bitrate.map(if self.cbr { RateControl::ConstantBitrate } else { RateControl::Bitrate });
         let rate_control = (self.quality.map(RateControl::Quality))
             .or(bitrate)
             .or(self.qp.map(RateControl::Qp))
             .or(self.lossless.then_some(RateControl::Lossless));
-        let output = output.encoder(&*self.encoder).preset(self.preset).low_latency(self.low_latency);
-        let output = output.rate_control(rate_control.unwrap_or_default());
-        let output = self.codec.into_iter().fold(output, Output::codec);
-        let output = self.keyframe_interval.into_iter().fold(output, Output::keyframe_interval);
-        let output = self.b_frames.into_iter().fold(output, Output::b_frames);
-        self.lookahead.into_iter().fold(output, Output::lookahead)
+        let usual = Encoding::default();
+        Encoding {
+            codec: self.codec,
+            encoder: (*self.encoder).into(),
+            rate_control: rate_control.unwrap_or_default(),
+            preset: self.preset,
+            keyframe_interval: self.keyframe_interval.unwrap_or(usual.keyframe_interval),
+            b_frames: self.b_frames,
+            lookahead: self.lookahead,
+            low_latency: self.low_latency,
+            options: self.encoder_option.clone(),
+            ..usual
+        }
     }
 }
 

@@ -1,0 +1,132 @@
+//! Many inputs into a folder, with a bar for all of them and a summary.
+
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use vidlane::internal::jobs::batch::{Batch, Event, Finished, default_jobs};
+use vidlane::{Engine, Error};
+
+use super::{Args, Ending, announcement};
+use crate::terminal::{self, Terminal};
+
+pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
+    let started = Instant::now();
+    let batch = Batch::gather(&args.inputs, &args.output, args.settings())?;
+    let passed_over: Vec<_> = batch.passed_over.iter().map(|(kind, &count)| kind.counted(count)).collect();
+    let passed_over =
+        Some(passed_over.join(", ")).filter(|list| !list.is_empty()).map(|list| format!("passed over: {list}"));
+    if batch.items.is_empty() {
+        bail!("no video was found{}", passed_over.map(|line| format!(" ({line})")).unwrap_or_default());
+    }
+
+    let engine = args.engine()?;
+    let (files, bytes) = (batch.items.len(), batch.items.iter().map(|item| item.bytes).sum());
+    let bar = if terminal.quiet { ProgressBar::hidden() } else { ProgressBar::new(bytes) };
+    bar.set_style(ProgressStyle::with_template("{wide_bar} {msg}, {eta} left").expect("the template is well-formed"));
+    let (mut summary, mut printed) = (Summary::default(), Ok(()));
+    let jobs = args.jobs.map_or_else(default_jobs, usize::from);
+    let outcome = batch.run(&engine, jobs, &terminal.stop, &mut |event| match event {
+        Event::Progress { bytes } => {
+            bar.set_message(format!("{} of {files} files", summary.ended()));
+            bar.set_position(bytes);
+        }
+        Event::Waiting => bar.suspend(|| terminal.say("every NVENC session is in use, so jobs wait for a free one")),
+        Event::Finished(finished) => {
+            if let Err(error) = bar.suspend(|| summary.add(&finished, args, &engine, terminal)) {
+                printed = Err(error);
+            }
+            // What took no time says nothing of the time that is left.
+            if finished.report.skipped {
+                bar.reset_eta();
+            }
+        }
+    });
+    bar.finish_and_clear();
+
+    if !args.dry_run {
+        terminal.say(&summary.totals(files, started.elapsed().as_secs_f64()));
+    }
+    let lists = [("larger than its source", &summary.larger), ("failed", &summary.failures)];
+    let listed = lists.iter().flat_map(|(kind, lines)| lines.iter().map(move |line| format!("{kind}: {line}")));
+    passed_over.into_iter().chain(listed).for_each(|line| terminal.say(&line));
+    outcome?;
+    ensure!(summary.failures.is_empty(), "{} of {files} files failed", summary.failures.len());
+    printed
+}
+
+#[derive(Default)]
+struct Summary {
+    done: usize,
+    skipped: usize,
+    frames: u64,
+    bytes_in: u64,
+    bytes_out: u64,
+    failures: Vec<String>,
+    larger: Vec<String>,
+    /// What has been said of the encoders so far.
+    announced: Vec<Option<String>>,
+}
+
+impl Summary {
+    /// Prints how an item fared, and counts it.
+    fn add(&mut self, finished: &Finished<'_>, args: &Args, engine: &Engine, terminal: &Terminal) -> Result<()> {
+        let Finished { item, report, outcome, time } = finished;
+        let is_news = terminal.verbose || !self.announced.contains(&report.encoder);
+        if let Some(line) = announcement(report, engine, terminal).filter(|_| is_news && !args.dry_run) {
+            terminal.say(&line);
+            self.announced.push(report.encoder.clone());
+        }
+        let input = item.input.display();
+        report.warnings.iter().for_each(|warning| terminal::complain("warning", &format!("{input}: {warning}")));
+        match outcome {
+            Err(Error::Aborted) => {}
+            Err(error) => {
+                let names_input = matches!(error, Error::Input { .. });
+                let line = if names_input { error.to_string() } else { format!("{input}: {error}") };
+                terminal::complain("error", &line);
+                self.failures.push(line);
+            }
+            Ok(()) if report.skipped => self.skipped += 1,
+            Ok(()) => self.count(finished, args),
+        }
+        let (input, output, error) = (&*item.input, &*item.output, outcome.as_ref().err());
+        Ending { input, output, engine: Some(engine), report, error, time: *time }.print(args)
+    }
+
+    fn count(&mut self, Finished { item, report, .. }: &Finished<'_>, args: &Args) {
+        self.done += 1;
+        self.frames += report.frames;
+        self.bytes_in += item.bytes;
+        for path in report.files.iter().filter(|_| !args.dry_run) {
+            let bytes = path.metadata().map_or(0, |file| file.len());
+            self.bytes_out += bytes;
+            if bytes > item.bytes {
+                self.larger.push(format!("{} ({} from {})", path.display(), megabytes(bytes), megabytes(item.bytes)));
+            }
+        }
+    }
+
+    fn ended(&self) -> usize {
+        self.done + self.skipped + self.failures.len()
+    }
+
+    fn totals(&self, files: usize, seconds: f64) -> String {
+        let others =
+            [(self.skipped, "there already"), (self.failures.len(), "failed"), (files - self.ended(), "not done")];
+        let others: String =
+            others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect();
+        format!(
+            "{} of {files} files transcoded{others}: {} frames, {} from {}, in {seconds:.2} s ({:.0} fps)",
+            self.done,
+            self.frames,
+            megabytes(self.bytes_out),
+            megabytes(self.bytes_in),
+            self.frames as f64 / seconds,
+        )
+    }
+}
+
+fn megabytes(bytes: u64) -> String {
+    format!("{:.2} MB", bytes as f64 / 1e6)
+}

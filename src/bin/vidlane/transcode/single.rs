@@ -1,0 +1,76 @@
+//! One input to one named output, with a bar that counts frames.
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::error::ErrorKind;
+use vidlane::Engine;
+use vidlane::internal::jobs::transcode::{Report, Transcode};
+use vidlane::internal::os;
+
+use super::{Args, Ending, announcement};
+use crate::terminal::{self, Terminal};
+
+pub fn run(input: &Path, args: &Args, terminal: &Terminal) -> Result<()> {
+    if os::is_standard_stream(&args.output) && !args.dry_run {
+        check_pipe(args);
+    }
+    let started = Instant::now();
+    let (engine, mut report) = (args.engine(), Report::default());
+    let outcome = engine.clone().and_then(|engine| transcode(input, args, &engine, terminal, &mut report));
+    let (output, engine, error, time) =
+        (&*args.output, engine.as_ref().ok(), outcome.as_ref().err(), started.elapsed());
+    Ending { input, output, engine, report: &report, error, time }.print(args)?;
+    outcome?;
+
+    let names = report.files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ");
+    if report.skipped {
+        terminal.say(&format!("{names}: there already"));
+    } else if !args.dry_run {
+        let (frames, megabytes, seconds) = (report.frames, report.bytes as f64 / 1e6, time.as_secs_f64());
+        let speed = frames as f64 / seconds;
+        terminal
+            .say(&format!("{names}: {frames} frames, {megabytes:.2} MB of video, in {seconds:.2} s ({speed:.0} fps)"));
+    }
+    Ok(())
+}
+
+/// Exits as for any other wrong usage if standard output can't take the video.
+fn check_pipe(args: &Args) {
+    let problem = match (args.json, io::stdout().is_terminal()) {
+        (true, _) => "--json and `-o -` would share standard output (leave one out)\n",
+        (_, true) => "standard output is a terminal (pipe it into a program, or name a file)\n",
+        _ => return,
+    };
+    clap::Error::raw(ErrorKind::ArgumentConflict, problem).exit()
+}
+
+fn transcode(
+    input: &Path,
+    args: &Args,
+    engine: &Engine,
+    terminal: &Terminal,
+    report: &mut Report,
+) -> vidlane::Result<()> {
+    let (mut bar, mut warned) = (None, 0);
+    let mut warn = |report: &Report| {
+        report.warnings[warned..].iter().for_each(|warning| terminal::complain("warning", warning));
+        warned = report.warnings.len();
+    };
+    let job = Transcode { input, output: &args.output, settings: &args.settings() };
+    let outcome = job.run(engine, &terminal.stop, report, &mut |report| {
+        let bar = bar.get_or_insert_with(|| {
+            announcement(report, engine, terminal).filter(|_| !args.dry_run).inspect(|line| terminal.say(line));
+            warn(report);
+            terminal.progress(report.expected_frames)
+        });
+        bar.set_position(report.frames);
+    });
+    bar.inspect(|bar| bar.finish_and_clear());
+    if report.plan.is_some() {
+        warn(report);
+    }
+    outcome
+}

@@ -1,0 +1,188 @@
+//! Runs a batch's items on several threads, and tells the calling one how it goes.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use crossbeam_channel::{Sender, bounded};
+use parking_lot::{Condvar, Mutex};
+
+use super::{Batch, Item};
+use crate::engine::Engine;
+use crate::error::{Error, Result, Unavailable};
+use crate::jobs::transcode::{Report, Targets, Transcode};
+use crate::os::{Draft, Signal, contain_panic};
+
+/// What is allowed for each job: enough for x264 at 2160p.
+const MEMORY_PER_JOB: u64 = 3 << 29;
+const MOST_JOBS: usize = 32;
+/// How often progress is told, and Ctrl-C passed on.
+const TICK: Duration = Duration::from_millis(50);
+/// How often to ask for an NVENC session that another program may have freed.
+const SESSION_RETRY: Duration = Duration::from_secs(1);
+/// How long to wait for one while none of the batch's own jobs is getting anywhere.
+const SESSION_PATIENCE: Duration = Duration::from_secs(300);
+
+/// News from a running batch.
+pub enum Event<'a> {
+    /// About how much of the inputs has been dealt with.
+    Progress {
+        bytes: u64,
+    },
+    /// A job has to wait for an NVENC session. This is told once.
+    Waiting,
+    Finished(Box<Finished<'a>>),
+}
+
+pub struct Finished<'a> {
+    pub item: &'a Item,
+    pub report: Report,
+    pub outcome: Result<()>,
+    pub time: Duration,
+}
+
+/// As many jobs as there are cores, if there is the memory for them.
+pub fn default_jobs() -> usize {
+    let by_memory = available_memory().map_or(MOST_JOBS, |bytes| (bytes / MEMORY_PER_JOB) as usize);
+    cores().min(by_memory).clamp(1, MOST_JOBS)
+}
+
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// What the system can give, within a container's limit. `None` where neither can be read.
+fn available_memory() -> Option<u64> {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let kilobytes = |line: &str| line.strip_prefix("MemAvailable:")?.split_whitespace().next()?.parse::<u64>().ok();
+    let system = read("/proc/meminfo").lines().find_map(kilobytes).map(|kilobytes| kilobytes << 10);
+    system.into_iter().chain(read("/sys/fs/cgroup/memory.max").trim().parse().ok()).min()
+}
+
+/// What the workers share.
+struct Crew<'a> {
+    batch: &'a Batch,
+    engine: &'a Engine,
+    stop: &'a Signal,
+    seats: Vec<Seat>,
+    next_item: AtomicUsize,
+    unfinished_bytes: AtomicU64,
+    /// When any job last got a frame further.
+    latest_progress: Mutex<Instant>,
+    job_ended: Condvar,
+    has_waited: AtomicBool,
+}
+
+/// One worker's current job.
+#[derive(Default)]
+struct Seat {
+    stop: Mutex<Signal>,
+    bytes_done: AtomicU64,
+}
+
+impl Batch {
+    /// Runs up to `jobs` items at a time, until all are finished or `stop` is raised. An item that fails, fails alone.
+    pub fn run(&self, engine: &Engine, jobs: usize, stop: &Signal, tell: &mut dyn FnMut(Event<'_>)) -> Result<()> {
+        if !self.settings.dry_run {
+            let targets = self.items.iter().filter_map(|item| Targets::new(&item.output, &self.settings).ok());
+            Draft::sweep(targets.flat_map(|targets| targets.files().map(Path::to_owned).collect::<Vec<_>>()));
+        }
+        let total = self.items.iter().map(|item| item.bytes).sum();
+        let crew = Crew {
+            batch: self,
+            engine,
+            stop,
+            seats: (0..jobs.max(1).min(self.items.len())).map(|_| Seat::default()).collect(),
+            next_item: AtomicUsize::new(0),
+            unfinished_bytes: AtomicU64::new(total),
+            latest_progress: Mutex::new(Instant::now()),
+            job_ended: Condvar::new(),
+            has_waited: AtomicBool::new(false),
+        };
+        thread::scope(|scope| {
+            let (sender, events) = bounded(crew.seats.len());
+            for (number, seat) in crew.seats.iter().enumerate() {
+                let (crew, sender) = (&crew, sender.clone());
+                let worker = thread::Builder::new().name("vidlane-job".into());
+                // With fewer workers than were asked for, the batch is only slower.
+                if let Err(cause) = worker.spawn_scoped(scope, move || crew.work(seat, &sender))
+                    && number == 0
+                {
+                    return Err(Error::system("start a thread", cause));
+                }
+            }
+            drop(sender);
+            loop {
+                match events.recv_timeout(TICK) {
+                    Ok(event) => tell(event),
+                    Err(silence) if silence.is_disconnected() => return stop.check(),
+                    Err(_) => {}
+                }
+                if stop.is_raised() {
+                    crew.seats.iter().for_each(|seat| seat.stop.lock().raise());
+                    crew.job_ended.notify_all();
+                }
+                let under_way: u64 = crew.seats.iter().map(|seat| seat.bytes_done.load(Relaxed)).sum();
+                tell(Event::Progress { bytes: total - crew.unfinished_bytes.load(Relaxed) + under_way });
+            }
+        })
+    }
+}
+
+impl<'a> Crew<'a> {
+    fn work(&self, seat: &Seat, events: &Sender<Event<'a>>) {
+        while !self.stop.is_raised()
+            && let Some(item) = self.batch.items.get(self.next_item.fetch_add(1, Relaxed))
+        {
+            let mut finished = self.attempt(item, seat);
+            while matches!(finished.outcome, Err(Error::Unavailable(Unavailable::SessionCap))) && self.wait(events) {
+                finished = self.attempt(item, seat);
+            }
+            seat.bytes_done.store(0, Relaxed);
+            self.unfinished_bytes.fetch_sub(item.bytes, Relaxed);
+            self.job_ended.notify_one();
+            let _ = events.send(Event::Finished(Box::new(finished)));
+        }
+    }
+
+    fn attempt(&self, item: &'a Item, seat: &Seat) -> Finished<'a> {
+        let (started, stop) = (Instant::now(), Signal::default());
+        *seat.stop.lock() = stop.clone();
+        let mut settings = self.batch.settings.clone();
+        settings.encoding.threads = self.threads_for(item);
+        let mut watch = |report: &Report| {
+            let share = report.expected_frames.map_or(0.0, |all| (report.frames as f64 / all.max(1) as f64).min(1.0));
+            seat.bytes_done.store((share * item.bytes as f64) as u64, Relaxed);
+            *self.latest_progress.lock() = Instant::now();
+        };
+        let mut report = Report::default();
+        let outcome = contain_panic("a transcode", || {
+            self.stop.check().and(item.refusal.clone().map_or(Ok(()), Err))?;
+            let job = Transcode { input: &item.input, output: &item.output, settings: &settings };
+            job.run(self.engine, &stop, &mut report, &mut watch)
+        });
+        Finished { item, report, outcome, time: started.elapsed() }
+    }
+
+    /// Jobs side by side use the cores better than a codec's own threads do. Only an item that would still be running
+    /// after all the others have ended is given every core.
+    fn threads_for(&self, item: &Item) -> Option<usize> {
+        let jobs = self.seats.len();
+        let outlasts = item.bytes.saturating_mul(jobs as u64) > self.unfinished_bytes.load(Relaxed);
+        (jobs > 1 && !outlasts).then(|| cores().div_ceil(jobs))
+    }
+
+    /// Waits until an NVENC session may be free. Returns `false` once there is no more hope of one.
+    fn wait(&self, events: &Sender<Event<'a>>) -> bool {
+        if !self.has_waited.swap(true, Relaxed) {
+            let _ = events.send(Event::Waiting);
+        }
+        let mut latest_progress = self.latest_progress.lock();
+        let has_hope = latest_progress.elapsed() < SESSION_PATIENCE;
+        if has_hope {
+            self.job_ended.wait_for(&mut latest_progress, SESSION_RETRY);
+        }
+        has_hope
+    }
+}
