@@ -1,5 +1,6 @@
 //! Finds out what works on this machine by trying it: each check encodes a short clip and decodes it again.
 
+mod clip;
 mod trial;
 
 use std::path::Path;
