@@ -131,8 +131,7 @@ fn mp4_flags(container: Container, rewinds: bool, fast_start: bool, extras: &Ext
     let in_fragments = is_hls || !rewinds;
     let flags = [
         (in_fragments, "+frag_keyframe+delay_moov+default_base_moof"),
-        // Some HLS players ignore the edit list that would otherwise make up for the reordering of frames.
-        (is_hls, "+negative_cts_offsets+skip_trailer"),
+        (is_hls, "+skip_trailer"),
         (fast_start && !in_fragments, "+faststart"),
         (extras.tags.need_free_form(), "+use_metadata_tags"),
     ];

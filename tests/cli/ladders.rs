@@ -52,6 +52,9 @@ fn hls_has_a_master_playlist_and_segments_that_each_play_alone() {
     assert!(master.contains(ending) && master.ends_with("my_1-120p.m3u8\n"), "{master}");
     assert_eq!(studio.of_streams("my_1-120p.m3u8", "nb_read_frames")[0], "75");
     assert!(studio.psnr("in.mp4", "my_1-240p.m3u8") > 36.0);
+    let starts = studio.of_streams("my_1-120p.m3u8", "start_time");
+    let lead = starts[0].parse::<f64>().unwrap() - starts[1].parse::<f64>().unwrap();
+    assert!((lead - 1024.0 / 48_000.0).abs() < 0.001, "the sound leads only by AAC's priming: {starts:?}");
     studio.write("master.m3u8", &master);
     assert_eq!(studio.of_streams("master.m3u8", "codec_name"), ["h264", "aac", "h264", "aac"]);
 
