@@ -1,5 +1,6 @@
 //! Containers, decoders and software encoders, through FFmpeg's libraries (5.1 and later).
 
+mod aac;
 mod colour;
 mod damage;
 mod decoder;

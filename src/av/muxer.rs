@@ -68,6 +68,7 @@ impl Muxer {
                 output.add_chapter(id, to_ffmpeg(MICROS), chapter.start, chapter.end, &chapter.title)?;
             }
             output.write_header_with(Dictionary::from_iter([("movflags", &*flags)]))?;
+            ffi::output::allow_repacking(&mut output);
             let clocks = given.into_iter().zip(output.streams());
             let clocks =
                 clocks.map(|(given, stream)| StreamClock { given, stored: stream.time_base(), latest_dts: None });
@@ -183,7 +184,8 @@ fn video_parameters(video: &VideoStream) -> Result<Parameters, ff::Error> {
 
 fn failure(path: &std::path::Path, error: ff::Error) -> Error {
     match error {
-        ff::Error::Other { errno } if errno != ff::error::EINVAL => {
+        // A muxer's plain -1 reads as EPERM.
+        ff::Error::Other { errno } if !matches!(errno, ff::error::EINVAL | ff::error::EPERM) => {
             Error::writing(path, &io::Error::from_raw_os_error(errno))
         }
         _ => Error::output(path, format!("the container refused it: {}", explain(error))),

@@ -8,6 +8,7 @@ use ffmpeg_next::format::stream::Disposition;
 use ffmpeg_next::media::Type;
 use ffmpeg_next::{self as ff, Packet, Stream};
 
+use super::aac::{AacCheck, Verdict};
 use super::damage::Damage;
 use super::extras::{Extras, Track};
 use super::ffi::subtitles::SubtitleConverter;
@@ -43,14 +44,12 @@ struct Carried {
     medium: Type,
     codec: Id,
     carriage: Carriage,
-    /// The rate and channels in the latest ADTS header.
-    adts_format: Option<u16>,
     /// The latest packet's time, in seconds.
     reached: f64,
 }
 
 enum Carriage {
-    Copy,
+    Copy(Option<AacCheck>),
     Sound(Box<SoundConverter>),
     Subtitles(Box<SubtitleConverter>),
 }
@@ -77,24 +76,17 @@ impl Tracks {
                 }
             };
             let (parameters, time_base) = match &carriage {
-                Carriage::Copy => (stream.parameters().clone(), stream.time_base()),
+                Carriage::Copy(_) => (stream.parameters().clone(), stream.time_base()),
                 Carriage::Sound(sound) => (sound.parameters(), sound.time_base()),
                 Carriage::Subtitles(subtitles) => (subtitles.parameters(), stream.time_base()),
             };
             tracks.plan.push(match carriage {
-                Carriage::Copy => format!("{} is copied", name(&stream)),
+                Carriage::Copy(_) => format!("{} is copied", name(&stream)),
                 _ => format!("{} becomes {}", name(&stream), parameters.id().name()),
             });
             let tags = Tags::carried_from(&stream.metadata(), selection.strip_metadata);
             extras.tracks.push(Track { parameters, time_base, disposition: stream.disposition(), tags });
-            tracks.carried.push(Carried {
-                stream: stream.index(),
-                medium,
-                codec,
-                carriage,
-                adts_format: None,
-                reached: 0.0,
-            });
+            tracks.carried.push(Carried { stream: stream.index(), medium, codec, carriage, reached: 0.0 });
         }
         tracks
     }
@@ -115,11 +107,15 @@ impl Tracks {
             }
             return;
         };
-        if self.carried[track].changes_format(&packet) && self.selection.container != Container::MpegTs {
-            self.explain(
-                stream,
-                format!("changes its rate or channels at {time:.2} s, and may play wrongly from there"),
-            );
+        if let (Carriage::Copy(Some(aac)), Some(bytes)) = (&mut self.carried[track].carriage, packet.data()) {
+            match aac.judge(bytes) {
+                Verdict::Broken => return damage.note(&format!("a broken packet of stream {index} was left out")),
+                Verdict::NewFormat if self.selection.container != Container::MpegTs => {
+                    let fate = format!("changes its rate or channels at {time:.2} s, and may play wrongly from there");
+                    self.explain(stream, fate);
+                }
+                _ => {}
+            }
         }
         if let Some(packet) = self.carried[track].cut(packet, stream, self.selection.span) {
             self.convert(track, Some(packet), damage, send);
@@ -176,7 +172,7 @@ impl Tracks {
             (Carriage::Subtitles(subtitles), Some(packet)) => {
                 subtitles.convert(&packet).map(|cue| cue.into_iter().for_each(ready))
             }
-            (Carriage::Copy, Some(packet)) => return ready(packet),
+            (Carriage::Copy(_), Some(packet)) => return ready(packet),
             (_, None) => Ok(()),
         };
         if outcome.is_err() {
@@ -202,7 +198,9 @@ impl Tracks {
                 Err("HLS gets only the first sound track".into())
             }
             // A copy could be cut only between packets.
-            Type::Audio if container.copies_audio(codec.name()) && span.is_whole() => Ok(Carriage::Copy),
+            Type::Audio if container.copies_audio(codec.name()) && span.is_whole() => AacCheck::of(stream)
+                .map(Carriage::Copy)
+                .map_err(|error| format!("it can't be decoded: {}", explain(error))),
             Type::Audio => {
                 let convert = |codec| SoundConverter::new(stream, codec, span).map_err(unreadable);
                 let stays_lossless = container.copies_audio(codec.name()) && ffi::traits_of(codec).always_lossless;
@@ -210,13 +208,13 @@ impl Tracks {
                 let sound = lossless.map_or_else(|| convert(encoder(container.audio_encoder(), "sound")?), Ok)?;
                 Ok(Carriage::Sound(Box::new(sound)))
             }
-            Type::Subtitle if container.copies_subtitles(codec.name()) => Ok(Carriage::Copy),
+            Type::Subtitle if container.copies_subtitles(codec.name()) => Ok(Carriage::Copy(None)),
             Type::Subtitle => {
                 let name = container.subtitle_encoder().filter(|_| ffi::traits_of(codec).is_text);
                 let subtitles = SubtitleConverter::new(parameters, time_base, encoder(name, "subtitles")?);
                 Ok(Carriage::Subtitles(Box::new(subtitles.map_err(unreadable)?)))
             }
-            Type::Attachment if container == Container::Matroska => Ok(Carriage::Copy),
+            Type::Attachment if container == Container::Matroska => Ok(Carriage::Copy(None)),
             Type::Video if stream.disposition().contains(Disposition::ATTACHED_PIC) => Err("it is cover art".into()),
             Type::Video => Err("only the largest video is transcoded".into()),
             _ => Err(format!("{container} has no place for it")),
@@ -225,17 +223,6 @@ impl Tracks {
 }
 
 impl Carried {
-    /// Broadcast AAC may change its format from one packet to the next. Other containers state it only once.
-    fn changes_format(&mut self, packet: &Packet) -> bool {
-        let (Carriage::Copy, Id::AAC, Some(&[0xff, 0xf0..=0xff, high, low, ..])) =
-            (&self.carriage, self.codec, packet.data())
-        else {
-            return false;
-        };
-        let format = u16::from_be_bytes([high, low]) & 0xfdc0;
-        self.adts_format.replace(format).is_some_and(|before| before != format)
-    }
-
     /// Drops what the span has no use for, and trims a subtitle to it. Sound is trimmed by its converter.
     fn cut(&mut self, mut packet: Packet, stream: &Stream<'_>, span: Span) -> Option<Packet> {
         let timed = packet.pts().zip(from_ffmpeg(stream.time_base())).filter(|_| !span.is_whole());

@@ -53,6 +53,24 @@ fn a_transport_stream_that_ends_between_its_packets_is_noticed_too() {
 }
 
 #[test]
+fn broken_sound_costs_only_itself() {
+    let studio = Studio::with_clip();
+    studio.ffmpeg("-i in.mp4 -c copy in.ts");
+    let mut stream = studio.read("in.ts");
+    let headers: Vec<_> = (0..stream.len()).filter(|&at| stream[at..].starts_with(&[0xff, 0xf1, 0x4c])).collect();
+    for at in [headers[0], headers[headers.len() / 2]] {
+        // No such sampling rate exists.
+        stream[at + 2] = 0x7c;
+    }
+    studio.write("bad.ts", stream);
+    for name in ["out.mp4", "out.mkv", "out.m3u8"] {
+        let report = studio.transcode(&format!("bad.ts -o {name} --preset fast"));
+        assert!(report["frames"] == 25 && report["warnings"].to_string().contains("a broken packet"), "{report}");
+        assert!(studio.of_streams(name, "nb_read_frames")[1].parse::<u32>().unwrap() > 40, "{name}");
+    }
+}
+
+#[test]
 fn no_frame_is_lost_where_mpeg_video_changes_size() {
     let studio = Studio::new();
     for codec in ["mpeg2video", "mpeg4 -bsf:v dump_extra", "libx264"] {

@@ -93,6 +93,13 @@ pub fn add_side_data(stream: &mut StreamMut<'_>, kind: side_data::Type, bytes: &
     Ok(())
 }
 
+/// Lets the muxer repack what needs it, such as AAC from MPEG-TS. A fragmented MP4 turns that off as it writes its
+/// header, though a header that is delayed until the first fragment can still take in the result.
+pub fn allow_repacking(output: &mut Output) {
+    // SAFETY: the context is alive.
+    unsafe { (*output.as_mut_ptr()).flags |= AVFMT_FLAG_AUTO_BSF };
+}
+
 /// Writes what is still buffered. The trailer's own call leaves that to a later close, which reports no error.
 pub fn flush(output: &mut Output) -> Result<(), ff::Error> {
     // SAFETY: the context is alive, and its `pb` is null or alive.
