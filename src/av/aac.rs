@@ -21,7 +21,7 @@ pub enum Verdict {
 
 pub struct AacCheck {
     /// Whether each packet has a header, as in MPEG-TS. If not, the stream has one for all.
-    is_adts: bool,
+    pub is_adts: bool,
     /// The rate and channels in the latest header.
     format: Option<u16>,
 }

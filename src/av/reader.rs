@@ -29,6 +29,8 @@ const TEXT_ART: [&str; 5] = ["tty", "bin", "xbin", "adf", "idf"];
 pub struct Selection {
     /// The output's, which decides how each track is carried.
     pub container: Container,
+    /// The output can't be rewound.
+    pub is_pipe: bool,
     pub span: Span,
     pub no_audio: bool,
     /// Leaves out when, where and with what the video was shot.
@@ -39,7 +41,7 @@ pub struct Selection {
 
 impl From<Container> for Selection {
     fn from(container: Container) -> Self {
-        Self { container, span: Span::default(), no_audio: false, strip_metadata: false, threads: None }
+        Self { container, is_pipe: false, span: Span::default(), no_audio: false, strip_metadata: false, threads: None }
     }
 }
 

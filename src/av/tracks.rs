@@ -182,7 +182,7 @@ impl Tracks {
 
     /// How a stream reaches the output, or why it can't.
     fn carriage(&self, stream: &Stream<'_>) -> Result<Carriage, String> {
-        let Selection { container, span, .. } = self.selection;
+        let Selection { container, is_pipe, span, .. } = self.selection;
         let (parameters, time_base) = (stream.parameters(), stream.time_base());
         let codec = parameters.id();
         let encoder = |name: Option<&str>, kind| {
@@ -197,11 +197,16 @@ impl Tracks {
             Type::Audio if container == Container::Hls && has_sound => {
                 Err("HLS gets only the first sound track".into())
             }
-            // A copy could be cut only between packets.
-            Type::Audio if container.copies_audio(codec.name()) && span.is_whole() => AacCheck::of(stream)
-                .map(Carriage::Copy)
-                .map_err(|error| format!("it can't be decoded: {}", explain(error))),
             Type::Audio => {
+                // A copy could be cut only between packets.
+                if container.copies_audio(codec.name()) && span.is_whole() {
+                    let aac =
+                        AacCheck::of(stream).map_err(|error| format!("it can't be decoded: {}", explain(error)))?;
+                    // Matroska would have to go back to its header with what the first ADTS packet says.
+                    if !(is_pipe && container == Container::Matroska && aac.as_ref().is_some_and(|aac| aac.is_adts)) {
+                        return Ok(Carriage::Copy(aac));
+                    }
+                }
                 let convert = |codec| SoundConverter::new(stream, codec, span).map_err(unreadable);
                 let stays_lossless = container.copies_audio(codec.name()) && ffi::traits_of(codec).always_lossless;
                 let lossless = ff::encoder::find(codec).filter(|_| stays_lossless).and_then(|same| convert(same).ok());

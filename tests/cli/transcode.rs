@@ -122,6 +122,15 @@ fn standard_output_takes_every_container() {
         assert!(studio.psnr("in.mp4", "piped") > 38.0, "{options}");
     }
 
+    // AAC from MPEG-TS has no header of its own for the container to start with.
+    studio.ffmpeg("-i in.mp4 -c copy in.ts");
+    for format in ["mkv", "mp4"] {
+        let piped = studio.command(program(), &format!("transcode in.ts -o - --format {format}")).output().unwrap();
+        assert!(piped.status.success(), "{format}");
+        studio.write("piped", piped.stdout);
+        assert!(studio.ffmpeg("-i piped -map 0:a -f u8 -").len() >= 48_000, "{format}");
+    }
+
     let run = studio.vidlane("transcode in.mp4 -o - --json");
     assert!(run.status == Some(2) && run.stdout.is_empty() && run.stderr.contains("--json"), "{run:#?}");
     let onto_itself = File::options().append(true).open(studio.path("in.mp4")).unwrap();

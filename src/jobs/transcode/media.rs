@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::pace::{Cadence, Unevenness};
 use super::source::{Opened, Source, nothing_in_span, refusal};
-use super::{Overrides, Settings};
+use super::{Overrides, Settings, Targets};
 use crate::av::{self, Decoded, Reader, Selection};
 use crate::config::Input;
 use crate::error::{Error, Result};
@@ -34,12 +34,13 @@ impl MediaSource {
     pub fn open(
         path: &Path,
         file: Interruptible,
-        container: Container,
+        targets: &Targets,
         settings: &Settings,
         stop: &Signal,
     ) -> Result<Opened> {
         let &Settings { span, no_audio, strip_metadata, .. } = settings;
-        let selection = Selection { container, span, no_audio, strip_metadata, threads: settings.encoding.threads };
+        let (container, is_pipe, threads) = (targets.container, targets.is_pipe(), settings.encoding.threads);
+        let selection = Selection { container, is_pipe, span, no_audio, strip_metadata, threads };
         let (mut reader, extras) = Reader::open(path, file, selection, stop)?;
         let mut early = Vec::new();
         let Some(first) = reader.advance(&mut |packet| early.push(packet))? else {

@@ -77,7 +77,7 @@ impl Transcode<'_> {
         }
         targets.check(settings)?;
 
-        let mut opened = source::open(self.input, settings, targets.container, stop)?;
+        let mut opened = source::open(self.input, settings, &targets, stop)?;
         (report.decoder, report.expected_frames) = (Some(opened.decoder.clone()), opened.expected_frames);
         report.warn(opened.source.left_out());
         let prepared = self.prepare(engine, &targets, &mut opened, report)?;

@@ -3,15 +3,14 @@
 use std::io;
 use std::path::Path;
 
-use super::Settings;
 use super::media::MediaSource;
 use super::raw::RawSource;
+use super::{Settings, Targets};
 use crate::av::{Extras, Orientation};
 use crate::config::Input;
 use crate::error::{Error, Result};
 use crate::os::{Interruptible, Signal};
 use crate::pipeline::{Feed, Refused, TrackFeed};
-use crate::plan::Container;
 use crate::video::{HdrMetadata, Rational};
 
 /// A source puts each frame into the feed in its own way: by a copy, through a lease, or from the device.
@@ -43,7 +42,7 @@ pub struct Opened {
     pub plan: Vec<String>,
 }
 
-pub fn open(path: &Path, settings: &Settings, container: Container, stop: &Signal) -> Result<Opened> {
+pub fn open(path: &Path, settings: &Settings, targets: &Targets, stop: &Signal) -> Result<Opened> {
     if path.is_dir() {
         return Err(Error::input(path, "it is a folder (name a file)"));
     }
@@ -56,7 +55,7 @@ pub fn open(path: &Path, settings: &Settings, container: Container, stop: &Signa
     }
     let mut opened = match settings.raw {
         Some(format) => RawSource::open(path, file, format, settings)?,
-        None => MediaSource::open(path, file, container, settings, stop)?,
+        None => MediaSource::open(path, file, targets, settings, stop)?,
     };
     if settings.rate.is_some() {
         let (from, to) = (opened.own_rate, opened.input.rate);

@@ -59,6 +59,11 @@ impl Targets {
         self.renditions.iter().map(|rendition| &rendition.path).chain(playlists).map(PathBuf::as_path)
     }
 
+    /// Whether the output is a pipe or a device, which can't be rewound.
+    pub fn is_pipe(&self) -> bool {
+        self.files().any(|path| os::is_standard_stream(path) || (path.exists() && !path.is_file()))
+    }
+
     /// Fails if any of them is the input.
     pub fn spare(&self, input: &Path) -> Result<()> {
         let is_input = |path: &&Path| {
