@@ -46,6 +46,8 @@ struct Carried {
     carriage: Carriage,
     /// The latest packet's time, in seconds.
     reached: f64,
+    /// A subtitle that waits for the next, which may cut it short.
+    held: Option<Packet>,
 }
 
 enum Carriage {
@@ -86,7 +88,7 @@ impl Tracks {
             });
             let tags = Tags::carried_from(&stream.metadata(), selection.strip_metadata);
             extras.tracks.push(Track { parameters, time_base, disposition: stream.disposition(), tags });
-            tracks.carried.push(Carried { stream: stream.index(), medium, codec, carriage, reached: 0.0 });
+            tracks.carried.push(Carried { stream: stream.index(), medium, codec, carriage, reached: 0.0, held: None });
         }
         tracks
     }
@@ -155,11 +157,25 @@ impl Tracks {
         damage: &mut Damage,
         send: &mut dyn FnMut(TrackPacket),
     ) {
-        let mut ready = |mut packet: Packet| {
+        let Carried { stream, carriage, medium, held, .. } = &mut self.carried[track];
+        // MP4 shows one subtitle at a time, and would put each overlap off until later.
+        let takes_turns = *medium == Type::Subtitle && self.selection.container.is_mp4_family();
+        let mut pass_on = |mut packet: Packet| {
             packet.set_stream(track);
             send(TrackPacket { bytes: packet.size(), contents: Box::new(packet) });
         };
-        let Carried { stream, carriage, .. } = &mut self.carried[track];
+        held.take_if(|_| packet.is_none()).into_iter().for_each(&mut pass_on);
+        let mut ready = |packet: Packet| {
+            if !takes_turns {
+                return pass_on(packet);
+            }
+            let next = packet.pts().unwrap_or(i64::MAX);
+            if let Some(mut earlier) = held.replace(packet) {
+                let room = next.saturating_sub(earlier.pts().unwrap_or(0)).max(1);
+                earlier.set_duration(earlier.duration().min(room));
+                pass_on(earlier);
+            }
+        };
         let outcome = match (carriage, packet) {
             (_, Some(packet)) if packet.size() == 0 => Ok(()),
             (Carriage::Sound(sound), packet) => {

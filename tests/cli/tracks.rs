@@ -124,3 +124,18 @@ fn sound_that_starts_late_is_kept_and_sound_that_changes_in_mid_file_is_named() 
         assert!(run.status == Some(0) && run.stderr.contains(words), "{run:#?}");
     }
 }
+
+#[test]
+fn overlapping_subtitles_keep_their_starts_in_mp4_and_surround_sound_gets_the_usual_layout() {
+    let studio = Studio::new();
+    let cues = (0..3).map(|start| format!("{}\n00:00:0{start},000 --> 00:00:0{},000\nCue\n\n", start + 1, start + 2));
+    studio.write("words.srt", cues.collect::<String>());
+    let inputs = format!("-f lavfi -i testsrc2=s=64x64:d=4 {SOUND} -i words.srt");
+    studio.ffmpeg(&format!("{inputs} -af aformat=channel_layouts=5.1(side) -c:a flac -c:s copy in.mkv"));
+    studio.transcode("in.mkv -o out.mp4");
+    let words = String::from_utf8(studio.ffmpeg("-i out.mp4 -map 0:s -f srt -")).unwrap();
+    let times: Vec<_> =
+        words.lines().filter(|line| line.contains("-->")).map(|line| line.replace("00:00:0", "")).collect();
+    assert_eq!(times, ["0,000 --> 1,000", "1,000 --> 2,000", "2,000 --> 4,000"]);
+    assert_eq!(studio.of_streams("out.mp4", "channel_layout")[1], "5.1");
+}

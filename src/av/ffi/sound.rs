@@ -8,13 +8,16 @@ use ffmpeg_next::{self as ff, frame};
 
 use super::{OUT_OF_MEMORY, check};
 
+/// AC-3's 5.1, with the surround speakers at the sides. AAC can state that only in a way that many players refuse.
+const SIDE_5_1: u64 = 0x60f;
+
 /// Gives an encoder the decoder's channel layout or, if `usual` is set or that names no speakers, the usual one for
 /// as many channels. Returns their number.
 pub fn copy_layout(encoder: &mut Context, decoder: &Context, usual: bool) -> Result<usize, ff::Error> {
     // SAFETY: both contexts are alive, and the encoder's layout is released before it is replaced.
     unsafe {
         let (to, from) = (&mut (*encoder.as_mut_ptr()).ch_layout, &(*decoder.as_ptr()).ch_layout);
-        if usual || from.order != AVChannelOrder::AV_CHANNEL_ORDER_NATIVE {
+        if usual || from.order != AVChannelOrder::AV_CHANNEL_ORDER_NATIVE || from.u.mask == SIDE_5_1 {
             av_channel_layout_uninit(to);
             av_channel_layout_default(to, from.nb_channels);
         } else {
