@@ -4,7 +4,7 @@ use fastrand::Rng;
 use vidlane::PixelFormat::{self, *};
 use vidlane::internal::plan::picture::{Carrier, Conversion, target};
 use vidlane::internal::video::{Rational, Size, VideoFormat};
-use vidlane::{Codec, FieldOrder, Filter, RawPacking, Rotation, Siting, Transform};
+use vidlane::{Chroma, Codec, Deinterlace, FieldOrder, Filter, RawPacking, Rotation, Siting, Transform};
 
 use crate::picture::{Grid, convert_samples, noise, samples};
 
@@ -168,6 +168,30 @@ fn a_source_that_turns_interlaced_is_deinterlaced_unless_the_output_is_lossless(
         let target = target(&first, &Transform::new(), carrier).unwrap();
         let later = VideoFormat { fields: FieldOrder::TopFirst, ..first };
         assert_eq!(Conversion::new(&later, &target.format, &target.transform).unwrap().needs_neighbours(), !lossless);
+    }
+}
+
+#[test]
+fn woven_fields_keep_their_order_or_earn_a_warning() {
+    use FieldOrder::*;
+    let woven = || Transform::new().deinterlace(Deinterlace::Off);
+    let whole = || woven().chroma(Chroma::Yuv422);
+    for (pixels, transform, order, warns) in [
+        (I420, woven(), TopFirst, false),
+        (I420, woven().size(8, 16), TopFirst, false),
+        (I420, woven().flip_vertical(true), BottomFirst, false),
+        (I420, woven().crop(0, 2, 16, 8), TopFirst, true),
+        (Uyvy, woven(), TopFirst, true),
+        (Uyvy, whole().crop(0, 1, 16, 8), BottomFirst, false),
+        (Uyvy, whole().crop(0, 1, 16, 8).rotate(Rotation::By180), TopFirst, false),
+        (Uyvy, whole().rotate(Rotation::By90), Progressive, true),
+        (Uyvy, whole().size(16, 8), Progressive, true),
+        (Uyvy, Transform::new().size(16, 8), Progressive, false),
+    ] {
+        let source = VideoFormat { fields: TopFirst, ..VideoFormat::new(pixels, Size::new(16, 16)) };
+        let carrier = Carrier { codec: Some(Codec::H264), codec_is_default: false, lossless: false };
+        let target = target(&source, &transform, carrier).unwrap();
+        assert_eq!((target.format.fields, !target.warnings.is_empty()), (order, warns), "{pixels}, {transform:?}");
     }
 }
 

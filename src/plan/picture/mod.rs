@@ -14,6 +14,7 @@ mod pass;
 mod resample;
 mod target;
 mod tone_map;
+mod woven;
 
 pub use chroma::{ChromaFilter, ChromaKind};
 pub use conversion::Conversion;

@@ -1,7 +1,7 @@
 //! Works out the picture that an encoder is offered.
 
 use super::geometry::Geometry;
-use super::{Conversion, lossless};
+use super::{Conversion, lossless, woven};
 use crate::config::{Chroma, Codec, Deinterlace, Resize, ToneMapping, Transform};
 use crate::error::{Error, Result};
 use crate::video::{
@@ -54,12 +54,16 @@ pub fn target(source: &VideoFormat, transform: &Transform, carrier: Carrier) -> 
         size,
         colour: colour(source, transform, pixels, codec, lossless)?,
         aspect,
-        fields: if transform.deinterlace == Deinterlace::Off { source.fields } else { FieldOrder::Progressive },
+        fields: FieldOrder::Progressive,
         sensor: Sensor::default(),
     };
 
+    let (fields, mixed_fields) = woven::fields(source, &format, transform);
+    let format = VideoFormat { fields, ..format };
+
     let conversion = Conversion::new(source, &format, transform)?;
-    let warnings = if lossless { lossless::losses(&conversion, transform) } else { Vec::new() };
+    let losses = if lossless { lossless::losses(&conversion, transform) } else { Vec::new() };
+    let warnings = losses.into_iter().chain(mixed_fields).collect();
     Ok(Target {
         format,
         transform: transform.clone(),
