@@ -6,7 +6,7 @@ use ffmpeg_next::{self as ff, Packet, Stream, frame};
 
 use super::damage::Damage;
 use super::ffi::log::Watch;
-use super::ffi::scale::{Repacker, kind_of};
+use super::ffi::scale::{Kind, Repacker, kind_of};
 use super::{AGAIN, colour, explain, ffi, from_ffmpeg, name_of, pixel_format};
 use crate::config::Input;
 use crate::video::{FieldOrder, Frame, Matrix, PixelFormat, Range, Rational, Size};
@@ -23,6 +23,8 @@ pub struct Decoded {
     /// Its format and meaning.
     pub input: Input,
     pub ticks: i64,
+    /// What the decoder gave that a pipeline won't get, if anything.
+    pub loss: Option<&'static str>,
     pub(super) picture: frame::Video,
 }
 
@@ -165,16 +167,17 @@ impl VideoDecoder {
             (false, _, (order, left @ 1..)) => (order, left - 1),
             (false, ..) => (FieldOrder::Progressive, 0),
         };
+        let loss = loss_from(picture.format());
         let pixels = match PixelFormat::from_ffmpeg(name_of(picture.format())) {
             Some(pixels) => pixels,
             None => self.repack(&mut picture, size)?,
         };
         let (fields, rate, time_base) = (self.interlacing.0, self.rate, self.time_base);
         let input = Input { tags, aspect, fields, rate, time_base, ..Input::new(pixels, size.width, size.height) };
-        Ok(Decoded { input, ticks, picture })
+        Ok(Decoded { input, ticks, loss, picture })
     }
 
-    /// Replaces the picture with one in a format that holds all of its samples.
+    /// Replaces the picture with one in the nearest format that vidlane reads.
     fn repack(&mut self, picture: &mut frame::Video, size: Size) -> Result<PixelFormat, String> {
         let from = picture.format();
         let refusal = || format!("its pixel format {} is not supported", name_of(from));
@@ -196,6 +199,15 @@ impl VideoDecoder {
         };
         *picture = self.repacker.insert(((from, size, to), repacker)).1.run(picture).map_err(explain)?;
         Ok(pixels)
+    }
+}
+
+fn loss_from(format: Pixel) -> Option<&'static str> {
+    match kind_of(format)? {
+        Kind { has_alpha: true, .. } => Some("the alpha channel is dropped"),
+        Kind { depth: 17.., .. } => Some("samples are rounded to 16 bits"),
+        Kind { subsampling: (0 | 2.., 1..), .. } => Some("chroma is resampled"),
+        _ => None,
     }
 }
 

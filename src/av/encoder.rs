@@ -49,6 +49,7 @@ pub fn open_encoder(name: &str, context: Option<&Arc<Context>>, request: &Encode
         return Err(Error::config("encoder option", problem));
     }
     encoder.set_time_base(to_ffmpeg(request.rate.inverse()));
+    encoder.set_aspect_ratio(to_ffmpeg(request.format.aspect));
     encoder.set_frame_rate(Some(to_ffmpeg(request.rate)));
     if request.global_headers {
         options.add_flag("global_header");

@@ -179,7 +179,13 @@ fn video_parameters(video: &VideoStream) -> Result<Parameters, ff::Error> {
     if let Some(format) = pixel_format(video.format.pixels).and_then(|format| format.descriptor()) {
         options.set("pixel_format", format.name());
     }
-    ffi::output::video_parameters(encoder.codec, options.into_dictionary(), &encoder.headers, encoder.reorders)
+    ffi::output::video_parameters(
+        encoder.codec,
+        options.into_dictionary(),
+        to_ffmpeg(video.format.aspect),
+        &encoder.headers,
+        encoder.reorders,
+    )
 }
 
 fn failure(path: &std::path::Path, error: ff::Error) -> Error {

@@ -88,11 +88,11 @@ impl Options {
         };
     }
 
-    /// The size, shape and colour tags.
+    /// The size, fields and colour tags. The pixel aspect is set directly, as its option stops at 10.
     pub fn describing(format: &VideoFormat) -> Self {
-        let VideoFormat { pixels, size, colour, aspect, fields, .. } = *format;
+        let VideoFormat { pixels, size, colour, fields, .. } = *format;
         let mut options = Self::default();
-        options.set("video_size", size).set("aspect", aspect);
+        options.set("video_size", size);
         options.set(
             "field_order",
             match fields {

@@ -4,7 +4,7 @@ use super::picture::{self, Carrier, Target};
 use super::{Candidate, Container, candidates};
 use crate::config::{Codec, EncoderChoice, Input, Output, RateControl};
 use crate::error::{Error, Result};
-use crate::video::Rational;
+use crate::video::{FieldOrder, Rational, VideoFormat};
 
 /// The finest clock that a file gets. With a finer one, MP4's 32-bit durations could not span a pause of an hour.
 const FILE_CLOCK: Rational = Rational::new(1, 90_000);
@@ -63,7 +63,7 @@ impl OutputPlan {
             && encoding.encoder == EncoderChoice::Auto
             && matches!(container, None | Some(Container::Matroska | Container::Mov));
         let lossless = encoding.rate_control == RateControl::Lossless;
-        let target =
+        let mut target =
             picture::target(&input.format(), &output.transform, Carrier { codec, codec_is_default, lossless })?;
         encoding.check(target.codec)?;
         if let (Some(container), Some(codec)) = (container, target.codec.map(Codec::name).or(named_codec)) {
@@ -71,12 +71,31 @@ impl OutputPlan {
         }
 
         let timing = Timing::new(input, container, target.pictures_per_frame);
+        if target.format.fields != FieldOrder::Progressive && !matches!(target.codec, Some(Codec::Ffv1 | Codec::Raw)) {
+            target.warnings.push("the video stream won't say that it is interlaced (FFV1 and Y4M do)".into());
+        }
+        target.warnings.extend(container.and_then(|container| caveat(container, &target.format, timing.rate)));
         Ok(Self { container, candidates: candidates(&encoding.encoder, target.codec), target, timing })
     }
 
     /// Leaves the first frame at its own time, where other tracks share its clock.
     pub fn keeping_times(self) -> Self {
         Self { timing: Timing { from_zero: false, ..self.timing }, ..self }
+    }
+}
+
+/// What a container can't record, so that its readers will get it wrong.
+fn caveat(container: Container, format: &VideoFormat, rate: Rational) -> Option<String> {
+    let [matrix, guess] = [format, &VideoFormat::new(format.pixels, format.size)]
+        .map(|it| format!("{:?}", it.colour.matrix).to_lowercase());
+    match container {
+        Container::Y4m | Container::Bare(Codec::Raw) if matrix != guess => Some(format!(
+            "the output can't say that it is {matrix}, and readers will guess {guess} (tell them, or convert it to that)"
+        )),
+        Container::Matroska | Container::WebM if rate.as_f64() > 1000.0 => Some(format!(
+            "{container} counts in milliseconds, so some frames will share a time (MP4 and QuickTime don't)"
+        )),
+        _ => None,
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod batches;
 mod bench;
+mod caveats;
 mod damage;
 mod doctor;
 mod encoders;

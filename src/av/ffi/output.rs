@@ -28,6 +28,7 @@ pub fn set_path(output: &mut Output, path: &Path) -> Result<(), ff::Error> {
 pub fn video_parameters(
     codec: &str,
     options: ff::Dictionary<'_>,
+    aspect: ff::Rational,
     headers: &[u8],
     reorders: u32,
 ) -> Result<Parameters, ff::Error> {
@@ -39,7 +40,7 @@ pub fn video_parameters(
         let raw = &mut *context.as_mut_ptr();
         raw.codec_type = AVMediaType::AVMEDIA_TYPE_VIDEO;
         raw.codec_id = avcodec_descriptor_get_by_name(name.as_ptr()).as_ref().ok_or(INVALID)?.id;
-        raw.has_b_frames = reorders as i32;
+        (raw.has_b_frames, raw.sample_aspect_ratio) = (reorders as i32, aspect.into());
         if !headers.is_empty() {
             (raw.extradata, raw.extradata_size) = (padded_copy(headers)?, headers.len() as i32);
         }

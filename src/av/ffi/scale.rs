@@ -13,6 +13,7 @@ use crate::video::{Matrix, Range, Size};
 pub struct Kind {
     pub is_rgb: bool,
     pub is_grey: bool,
+    pub has_alpha: bool,
     pub depth: i32,
     /// The binary logarithms of its chroma subsampling, across and down.
     pub subsampling: (u8, u8),
@@ -25,6 +26,7 @@ pub fn kind_of(format: Pixel) -> Option<Kind> {
     Some(Kind {
         is_rgb,
         is_grey: !is_rgb && descriptor.nb_components < 3,
+        has_alpha: descriptor.nb_components.is_multiple_of(2),
         depth: descriptor.comp[0].depth,
         subsampling: (descriptor.log2_chroma_w, descriptor.log2_chroma_h),
     })

@@ -1,5 +1,6 @@
 //! A media file as a source.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::pace::{Cadence, Unevenness};
@@ -27,6 +28,7 @@ pub struct MediaSource {
     unevenness: Option<(Unevenness, Container)>,
     /// The packets that came before the first frame, when there was no pipeline yet.
     early: Vec<TrackPacket>,
+    losses: BTreeSet<&'static str>,
 }
 
 impl MediaSource {
@@ -58,7 +60,8 @@ impl MediaSource {
         let unevenness =
             (cadence.is_none() && !container.holds_times()).then(|| (Unevenness::new(fed.rate), container));
         let (path, overrides) = (path.to_owned(), settings.overrides.clone());
-        let source = Self { path, reader, overrides, next: Some(first), fed, cadence, unevenness, early };
+        let losses = first.loss.into_iter().collect();
+        let source = Self { path, reader, overrides, next: Some(first), fed, cadence, unevenness, early, losses };
         Ok(Opened {
             input: source.input(),
             own_rate: source.fed.rate,
@@ -87,7 +90,9 @@ impl Source for MediaSource {
         };
         self.early.drain(..).for_each(&mut send);
         let Some(current) = self.next.take() else { return Ok(false) };
+        self.losses.extend(current.loss);
         if current.input != self.fed {
+            self.losses.insert("the format changes, and later frames are fitted to the first");
             self.fed = current.input.clone();
             *feed = feed.with_input(self.input())?;
         }
@@ -113,6 +118,10 @@ impl Source for MediaSource {
 
     fn damage(&self) -> Vec<String> {
         self.reader.damage()
+    }
+
+    fn losses(&self) -> Vec<&'static str> {
+        self.losses.iter().copied().collect()
     }
 
     fn left_out(&self) -> Vec<String> {

@@ -17,7 +17,7 @@ pub use settings::{Overrides, Rung, Settings};
 pub(super) use targets::Targets;
 
 use self::source::{Opened, Source};
-use crate::config::{Output, Resize};
+use crate::config::{Output, RateControl, Resize};
 use crate::engine::{Engine, Transcoded, Wiring};
 use crate::error::{Error, Result};
 use crate::os::{self, Signal};
@@ -79,7 +79,7 @@ impl Transcode<'_> {
 
         let mut opened = source::open(self.input, settings, &targets, stop)?;
         (report.decoder, report.expected_frames) = (Some(opened.decoder.clone()), opened.expected_frames);
-        report.warn(opened.source.left_out());
+        report.warn(self.left_out(&opened));
         let prepared = self.prepare(engine, &targets, &mut opened, report)?;
         watch(report);
         if settings.dry_run {
@@ -90,11 +90,24 @@ impl Transcode<'_> {
             fs::create_dir_all(folder).map_err(|cause| Error::writing(self.output, &cause))?;
         }
         let outcome = self.pump(&mut *opened.source, prepared, stop, report, watch);
-        report.warn(opened.source.left_out());
+        report.warn(self.left_out(&opened));
         if !settings.strict {
             report.warn(opened.source.damage().iter().map(|fault| format!("the input is damaged: {fault}")));
         }
         outcome.and_then(|()| hls::write_playlists(&targets, settings.overwrite))
+    }
+
+    /// What of the input so far won't be in the output, a line each.
+    fn left_out(&self, opened: &Opened) -> Vec<String> {
+        let Settings { encoding, rate, .. } = self.settings;
+        let mut lines = opened.source.left_out();
+        if encoding.rate_control == RateControl::Lossless {
+            let losses = (opened.source.losses().into_iter())
+                .chain(rate.map(|_| "frames are dropped or repeated to keep the rate"))
+                .chain(encoding.options.first().map(|_| "encoder options may overrule the lossless mode"));
+            lines.extend(losses.map(|loss| format!("the lossless output may not be exact: {loss}")));
+        }
+        lines
     }
 
     /// Opens an encoder for each rung, and reports the plan.

@@ -11,7 +11,7 @@ use crate::config::{Codec, Input};
 use crate::error::{Error, Result};
 use crate::os::Interruptible;
 use crate::pipeline::{Feed, TrackFeed};
-use crate::video::{Layout, PixelFormat, Rational, Size};
+use crate::video::{Layout, Packing, PixelFormat, Planes, Rational, Size};
 
 const COMMON_FORMATS: [&str; 10] =
     ["uyvy422", "yuv420p", "rgb24", "bgra", "gray", "gray16le", "p010le", "v210", "yuv444p", "rgb48le"];
@@ -44,6 +44,9 @@ pub struct RawSource {
     spare: Vec<u8>,
     frame_bytes: usize,
     damage: Vec<String>,
+    /// Taken by the first frame, which is checked against it.
+    unchecked: Option<(PixelFormat, Layout)>,
+    left_out: Vec<String>,
 }
 
 impl RawSource {
@@ -53,7 +56,8 @@ impl RawSource {
         let input = Input { rate, time_base, lease_stride: stride, ..plain };
         let input = settings.overrides.iter().fold(input, |input, overrides| overrides(input));
         input.check()?;
-        let frame_bytes = input.lease_layout()?.bytes();
+        let layout = input.lease_layout()?;
+        let frame_bytes = layout.bytes();
         let mut wanted = settings.span.aligned_to(time_base).ticks(time_base);
         let mut next = 0;
         if let Some(length) = file.length() {
@@ -87,6 +91,8 @@ impl RawSource {
                 spare: Vec::new(),
                 frame_bytes,
                 damage: Vec::new(),
+                unchecked: Some((pixels, layout)),
+                left_out: Vec::new(),
             }),
         })
     }
@@ -104,8 +110,12 @@ impl RawSource {
     fn read_and_send(&mut self, feed: &Feed) -> Result<usize> {
         let places = self.places();
         let refused = |refused| refusal(&self.path, refused);
-        let mut read =
-            |bytes: &mut [u8]| read_up_to(&mut self.file, bytes).map_err(|cause| self.file.failure(&self.path, &cause));
+        let mut read = |bytes: &mut [u8]| {
+            let length = read_up_to(&mut self.file, bytes).map_err(|cause| self.file.failure(&self.path, &cause))?;
+            self.left_out
+                .extend(self.unchecked.take().and_then(|(pixels, layout)| stray_bits(pixels, layout.view(bytes))));
+            Ok::<_, Error>(length)
+        };
         if places.end - places.start == 1 {
             let mut lease = feed.lease().map_err(refused)?;
             let length = read(lease.bytes_mut())?;
@@ -148,6 +158,23 @@ impl Source for RawSource {
     fn damage(&self) -> Vec<String> {
         self.damage.clone()
     }
+
+    fn left_out(&self) -> Vec<String> {
+        self.left_out.clone()
+    }
+}
+
+/// Says so if samples that should lie in the low end of 16 bits don't, as when a camera puts them in the high end.
+fn stray_bits(pixels: PixelFormat, planes: Planes<'_>) -> Option<String> {
+    let depth = pixels.depth();
+    let is_low_end =
+        (9..16).contains(&depth) && pixels.describe().components()[0].packing == Packing::low_end(depth.into());
+    let mut high_bytes = planes.iter().flat_map(|plane| plane.iter()).flat_map(|row| row.iter().skip(1).step_by(2));
+    (is_low_end && high_bytes.any(|byte| byte >> (depth - 8) != 0)).then(|| {
+        format!(
+            "bits above the lowest {depth} are set, and are left out (samples in the high end need a 16-bit format)"
+        )
+    })
 }
 
 /// Fills as much of `bytes` as there is input for.

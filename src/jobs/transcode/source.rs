@@ -25,6 +25,11 @@ pub trait Source {
     fn left_out(&self) -> Vec<String> {
         Vec::new()
     }
+
+    /// How the frames so far have lost samples before the planned conversion, which matters to a lossless output.
+    fn losses(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
 }
 
 /// A source, and what is known once it is open.
