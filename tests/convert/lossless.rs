@@ -21,6 +21,12 @@ fn raw_frame(studio: &Studio, format: PixelFormat, size: Size) -> (Vec<Grid<u16>
     )
 }
 
+#[track_caller]
+fn assert_only_warning(warnings: &str, words: Option<&str>) {
+    let lines: Vec<_> = warnings.lines().collect();
+    assert!(lines.len() == words.iter().count() && words.is_none_or(|words| lines[0].contains(words)), "{warnings}");
+}
+
 #[test]
 fn mono_and_bayer_come_back_bit_for_bit() {
     use RawPacking::*;
@@ -41,7 +47,9 @@ fn mono_and_bayer_come_back_bit_for_bit() {
     ];
     for (format, size, options, codec) in cases {
         let (samples, input) = raw_frame(&studio, format, size);
-        assert_eq!(studio.transcode(&format!("{input} {options} -o out.mkv")), "", "{format} {size} {options}");
+        // The writer fills the four unused bits with junk, which is pointed out and ignored.
+        let warnings = studio.transcode(&format!("{input} {options} -o out.mkv"));
+        assert_only_warning(&warnings, (format == Mono(Bits12)).then_some("bits above the lowest 12"));
         assert_eq!(studio.probe("out.mkv", "codec_name"), codec, "{format} {size}");
 
         let grey = if format.depth() == 8 { "gray".to_owned() } else { format!("gray{}le", format.depth()) };
@@ -64,7 +72,8 @@ fn colour_comes_back_bit_for_bit_where_the_codec_has_its_layout() {
     ];
     for (format, options, decoded_as) in cases {
         let (samples, input) = raw_frame(&studio, format, Size::new(72, 64));
-        assert_eq!(studio.transcode(&format!("{input} {options} -o out.mkv")), "", "{format}");
+        let warnings = studio.transcode(&format!("{input} {options} -o out.mkv"));
+        assert_only_warning(&warnings, options.contains("tff").then_some("won't say that it is interlaced"));
         let decoded =
             numbers(&studio.ffmpeg(&format!("-i out.mkv -pix_fmt {decoded_as} -f rawvideo -")), format.depth());
         let planes: Vec<_> = samples.iter().map(|rows| rows.concat()).collect();
