@@ -3,10 +3,15 @@
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use vidlane::BackendChoice;
 use vidlane::internal::config::Resize;
 use vidlane::internal::jobs::transcode::Rung;
 use vidlane::internal::plan::Container;
 use vidlane::internal::video::{Rational, Size};
+
+/// The words of `--backend`, in every subcommand.
+pub const BACKENDS: &[(&str, BackendChoice)] =
+    &[("auto", BackendChoice::Auto), ("gpu", BackendChoice::Gpu), ("cpu", BackendChoice::Cpu)];
 
 /// A parser for one of a few words. The option needs `ignore_case` for any letter case.
 pub fn one_of<T: Copy + Send + Sync + 'static>(

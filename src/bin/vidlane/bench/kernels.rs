@@ -7,9 +7,8 @@ use vidlane::internal::jobs::bench_kernels::{Bench, Case, Selection, Timing};
 use vidlane::internal::video::Size;
 use vidlane::{BackendChoice, Error};
 
-use super::BACKENDS;
 use crate::terminal::{self, Terminal};
-use crate::values::{self, one_of};
+use crate::values::{self, BACKENDS, one_of};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

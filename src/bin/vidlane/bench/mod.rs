@@ -13,10 +13,8 @@ use vidlane::internal::video::{Rational, Size};
 use vidlane::{BackendChoice, EngineConfig, PixelFormat};
 
 use crate::terminal::{self, Terminal};
-use crate::values::{self, one_of};
+use crate::values::{self, BACKENDS, one_of};
 
-const BACKENDS: &[(&str, BackendChoice)] =
-    &[("auto", BackendChoice::Auto), ("gpu", BackendChoice::Gpu), ("cpu", BackendChoice::Cpu)];
 const DELIVERIES: &[(&str, Delivery)] =
     &[("copied", Delivery::Copied), ("lent", Delivery::Lent), ("device", Delivery::Device)];
 

@@ -13,10 +13,8 @@ use vidlane::internal::video::{Rational, Size};
 use vidlane::{BackendChoice, Codec, Engine, EngineConfig, PixelFormat, Preset, RateControl};
 
 use crate::picture_args::{PictureArgs, SourceArgs};
-use crate::values::{self, one_of};
+use crate::values::{self, BACKENDS, one_of};
 
-const BACKENDS: &[(&str, BackendChoice)] =
-    &[("auto", BackendChoice::Auto), ("gpu", BackendChoice::Gpu), ("cpu", BackendChoice::Cpu)];
 const CODECS: &[(&str, Codec)] =
     &[("h264", Codec::H264), ("hevc", Codec::Hevc), ("h265", Codec::Hevc), ("av1", Codec::Av1), ("ffv1", Codec::Ffv1)];
 const PRESETS: &[(&str, Preset)] = &[("fast", Preset::Fast), ("balanced", Preset::Balanced), ("best", Preset::Best)];
