@@ -70,3 +70,8 @@ need_build_tools() {
     fi
     need_rust
 }
+
+# FFmpeg's programs make and read the tests' files, and GStreamer's RTSP server stands in for cameras.
+need_test_tools() {
+    need_packages ffmpeg python3 python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-base gstreamer1.0-plugins-good
+}

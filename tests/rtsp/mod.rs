@@ -1,0 +1,84 @@
+//! A real RTSP server, GStreamer's, in a process of its own on loopback. `scripts/test` installs it.
+
+// Each test program uses a part of this.
+#![allow(dead_code)]
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// The system's own, as only that one finds the system's GStreamer.
+const PYTHON: &str = "/usr/bin/python3";
+
+pub struct RtspServer {
+    arguments: Vec<String>,
+    port: u16,
+    process: Child,
+}
+
+impl RtspServer {
+    /// Plays a Matroska file of H.264 to each client, from its start and in real time.
+    ///
+    /// The options are `--sound aac|alaw`, if the file's sound is to be sent, and `--login USER PASSWORD`.
+    pub fn camera(clip: &Path, options: &[&str]) -> Self {
+        Self::new("camera", clip, options)
+    }
+
+    /// Appends the H.264 that is published to it to a file, as a bare stream. With `--sound aac`, it expects sound too.
+    pub fn receiver(file: &Path, options: &[&str]) -> Self {
+        Self::new("receiver", file, options)
+    }
+
+    fn new(role: &str, file: &Path, options: &[&str]) -> Self {
+        let arguments: Vec<_> = [role, file.to_str().unwrap()].iter().chain(options).map(|&it| it.into()).collect();
+        let (process, port) = start(&arguments, 0);
+        Self { arguments, port, process }
+    }
+
+    pub fn url(&self) -> String {
+        format!("rtsp://127.0.0.1:{}/stream", self.port)
+    }
+
+    /// With a login such as `user:password`.
+    pub fn url_with(&self, login: &str) -> String {
+        self.url().replace("://", &format!("://{login}@"))
+    }
+
+    /// Its connections stay open, and nothing comes through them.
+    pub fn freeze(&self) {
+        kill_process(Pid::from_child(&self.process), Signal::STOP).unwrap();
+    }
+
+    pub fn thaw(&self) {
+        kill_process(Pid::from_child(&self.process), Signal::CONT).unwrap();
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+
+    /// Starts it afresh on the same port, and returns once it listens.
+    pub fn restart(&mut self) {
+        self.kill();
+        (self.process, _) = start(&self.arguments, self.port);
+    }
+}
+
+impl Drop for RtspServer {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn start(arguments: &[String], port: u16) -> (Child, u16) {
+    let mut command = Command::new(PYTHON);
+    command.args(["-c", include_str!("server.py"), "--port", &port.to_string()]).args(arguments);
+    let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("python3 is installed");
+    let mut line = String::new();
+    BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    let port = line.trim().parse().expect("the RTSP server starts (scripts/test installs what it needs)");
+    (process, port)
+}
