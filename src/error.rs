@@ -38,6 +38,19 @@ pub enum Error {
         message: String,
     },
 
+    /// A kernel crashed, or the GPU itself failed. The kernel may be any in the process, not only vidlane's.
+    ///
+    /// From then on the driver refuses all work in this process, also in a new [`Engine`](crate::Engine). Finish the
+    /// pipelines, which keeps what they recorded, and start the program afresh: with `exec`, not in a forked child.
+    #[error("the GPU faulted: {message} (error {code}; CUDA won't work again until this program is restarted)")]
+    #[non_exhaustive]
+    GpuFault {
+        /// The driver's `CUresult`.
+        code: u32,
+        /// The driver's words for it.
+        message: String,
+    },
+
     /// An encoder refused its settings, or failed while running.
     #[error("the encoder {name} failed: {problem}")]
     #[non_exhaustive]

@@ -11,6 +11,8 @@ use crate::error::{Error, Result, Unavailable};
 const OLDEST_CUDA: Version = Version(12_010);
 /// The embedded PTX is compiled for this compute capability.
 const OLDEST_GPU: (i32, i32) = (6, 1);
+/// The errors that outlast the call: broken memory or links, a kernel that timed out or crashed, and a lost MPS server.
+const FAULTS: [u32; 15] = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
 
 /// Turns the outcome of a driver call into ours.
 pub trait Check<T> {
@@ -20,7 +22,7 @@ pub trait Check<T> {
 
 impl<T> Check<T> for Result<T, DriverError> {
     fn check(self, action: &'static str) -> Result<T> {
-        self.map_err(|error| Error::Cuda { action, code: error.0 as u32, message: describe(error) })
+        self.map_err(|error| classify(action, error.0 as u32, describe(error)))
     }
 }
 
@@ -28,6 +30,10 @@ impl Check<()> for CUresult {
     fn check(self, action: &'static str) -> Result<()> {
         self.result().check(action)
     }
+}
+
+fn classify(action: &'static str, code: u32, message: String) -> Error {
+    if FAULTS.contains(&code) { Error::GpuFault { code, message } } else { Error::Cuda { action, code, message } }
 }
 
 fn describe(error: DriverError) -> String {
@@ -139,6 +145,15 @@ impl fmt::Display for Gpu {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_error_that_outlasts_its_call_is_a_fault() {
+        use CUresult::*;
+        let is_fault = |code| matches!(classify("work", code as u32, String::new()), Error::GpuFault { .. });
+        let lasting = [CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_FAILED, CUDA_ERROR_ECC_UNCORRECTABLE];
+        assert_eq!(lasting.map(is_fault), [true; 3]);
+        assert_eq!([CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES].map(is_fault), [false; 2]);
+    }
 
     #[test]
     fn an_old_driver_is_named_with_its_fix() {

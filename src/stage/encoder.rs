@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::{Picture, Place};
 use crate::config::{Codec, Encoding};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::video::{HdrMetadata, PixelFormat, Rational, VideoFormat};
 
 /// What an encoder is asked to do.
@@ -94,6 +94,16 @@ pub trait Encoder {
     /// No picture is waiting: adds whatever can be finished without another.
     fn idle(&mut self, _coded: &mut Vec<Coded>) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether [`set_bitrate`](Self::set_bitrate) works. Only an encoder that was opened with a bit rate is asked.
+    fn can_set_bitrate(&self) -> bool {
+        false
+    }
+
+    /// Aims at so many bits a second from the next picture on, in the same mode. Adds to `coded` what that finishes.
+    fn set_bitrate(&mut self, _bits: u64, _coded: &mut Vec<Coded>) -> Result<()> {
+        Err(Error::encoder(&self.info().name, "it can't change its bit rate"))
     }
 
     /// No more pictures will come: adds all that is left.
