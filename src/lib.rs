@@ -48,7 +48,7 @@ mod video;
 
 pub use config::{
     Chroma, Codec, Deinterlace, EncoderChoice, Filter, Input, Output, Preset, RateControl, Rotation, ToneMapping,
-    Transform,
+    Transform, redact_url,
 };
 pub use engine::{BackendChoice, Contexts, Engine, EngineConfig};
 pub use error::{Error, Result, Unavailable};

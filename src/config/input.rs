@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::video::{
     ColourTags, FieldOrder, Layout, MAX_SIDE, Matrix, PixelFormat, Primaries, Range, Rational, Sensor, Siting, Size,
-    Transfer, VideoFormat,
+    SoundFormat, Transfer, VideoFormat,
 };
 
 const MAX_QUEUE_DEPTH: usize = 4096;
@@ -25,6 +25,7 @@ pub struct Input {
     pub(crate) time_base: Rational,
     pub(crate) lease_stride: Option<isize>,
     pub(crate) queue_depth: usize,
+    pub(crate) sound: Option<SoundFormat>,
 }
 
 impl Input {
@@ -41,6 +42,7 @@ impl Input {
             time_base: Rational::new(1, 1_000_000),
             lease_stride: None,
             queue_depth: 8,
+            sound: None,
         }
     }
 

@@ -4,8 +4,10 @@ mod encoding;
 mod input;
 mod output;
 mod transform;
+mod url;
 
 pub use encoding::*;
 pub use input::*;
 pub use output::*;
 pub use transform::*;
+pub use url::*;

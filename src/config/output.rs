@@ -26,6 +26,7 @@ pub struct Output {
     pub(crate) transform: Transform,
     pub(crate) overwrite: bool,
     pub(crate) buffer_bytes: usize,
+    pub(crate) keeps_format: bool,
 }
 
 impl Output {
@@ -53,6 +54,7 @@ impl Output {
             transform: Transform::default(),
             overwrite: false,
             buffer_bytes: 32 << 20,
+            keeps_format: false,
         }
     }
 

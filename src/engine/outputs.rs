@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::encoders::{Hardware, library};
-use crate::config::{Destination, EncoderChoice, Input, Output};
+use crate::config::{Callback, Destination, EncoderChoice, Input, Output};
 use crate::error::{Error, Result};
-use crate::os::{Draft, Signal};
-use crate::pipeline::{OpenEncoder, OpenSink, OutputParts};
+use crate::os::Draft;
+use crate::pipeline::{OpenEncoder, OpenSink, OutputParts, SinkPlan};
 use crate::plan::{Container, OutputPlan};
 use crate::raw::BareWriter;
-use crate::stage::{FileSink, FileWriter, OnFailure, Sink, VideoStream};
+use crate::stage::{CallbackSink, FileSink, FileWriter, Link, OnFailure, Sink, VideoStream};
 
 /// An output, with what only vidlane's own jobs, tests and benchmarks can add to it.
 pub struct Wiring {
@@ -66,15 +66,16 @@ impl Wiring {
             self.encoder.unwrap_or_else(|| Box::new(move |request| hardware.choose(&candidates, request)));
         let name = destination.to_string();
         let open_sink: OpenSink = match destination {
-            Destination::Callback(callback) => Box::new(|_, _| Ok(Box::new(callback))),
+            Destination::Callback(callback) => callback_sink(callback),
             Destination::File(path) => {
                 let container = plan.container.expect("a file is planned with a container");
                 let file = FileOutput { path, container, overwrite, transcoded: self.transcoded };
-                Box::new(|video, aborted| file.open(video, aborted))
+                Box::new(|video, link| file.open(video, link))
             }
         };
         let transform = plan.target.transform.clone();
-        OutputParts { name, plan, encoding, transform, open_encoder, open_sink, tees, buffer_bytes }
+        let sinks = SinkPlan { main: open_sink, tees: tees.into_iter().map(callback_sink).collect(), buffer_bytes };
+        OutputParts { name, plan, encoding, transform, open_encoder, sinks }
     }
 }
 
@@ -103,6 +104,10 @@ pub(super) fn plan(input: &Input, outputs: &[Wiring]) -> Result<Vec<OutputPlan>>
     plans.collect()
 }
 
+fn callback_sink(receive: Callback) -> OpenSink {
+    Box::new(|video, _| Ok(Box::new(CallbackSink::new(receive, video))))
+}
+
 struct FileOutput {
     path: PathBuf,
     container: Container,
@@ -111,23 +116,24 @@ struct FileOutput {
 }
 
 impl FileOutput {
-    fn open(self, video: &VideoStream, aborted: &Signal) -> Result<Box<dyn Sink>> {
+    fn open(self, video: &VideoStream, link: &Link) -> Result<Box<dyn Sink>> {
         let Self { path, container, overwrite, transcoded } = self;
         let on_failure = if transcoded.is_some() { OnFailure::Discard } else { OnFailure::Keep };
-        let (mut draft, file) = Draft::create(&path, overwrite, aborted)?;
-        draft.modified = transcoded.as_ref().and_then(|transcoded| transcoded.modified);
-        let writer: Box<dyn FileWriter> = match container.muxer() {
-            None => Box::new(BareWriter::new(file, &path, container, video)?),
-            #[cfg(feature = "ffmpeg")]
-            Some(_) => {
-                // Moving the index rewrites the file in place, which a recording's only copy should not risk.
-                let fast_start = transcoded.is_some();
-                let extras = transcoded.map(|transcoded| transcoded.extras).unwrap_or_default();
-                Box::new(crate::av::Muxer::new(file, &draft, container, video, extras, fast_start)?)
+        let open_writer = move |file, draft: &mut Draft, video: &VideoStream| -> Result<Box<dyn FileWriter>> {
+            draft.modified = transcoded.as_ref().and_then(|transcoded| transcoded.modified);
+            match container.muxer() {
+                None => Ok(Box::new(BareWriter::new(file, draft.path(), container, video)?)),
+                #[cfg(feature = "ffmpeg")]
+                Some(_) => {
+                    // Moving the index rewrites the file in place, which a recording's only copy should not risk.
+                    let fast_start = transcoded.is_some();
+                    let extras = transcoded.as_ref().map(|transcoded| transcoded.extras.clone()).unwrap_or_default();
+                    Ok(Box::new(crate::av::Muxer::new(file, draft, container, video, extras, fast_start)?))
+                }
+                #[cfg(not(feature = "ffmpeg"))]
+                Some(_) => Err(library::missing()),
             }
-            #[cfg(not(feature = "ffmpeg"))]
-            Some(_) => return Err(library::missing()),
         };
-        Ok(Box::new(FileSink::new(writer, draft, on_failure, aborted)))
+        Ok(Box::new(FileSink::new(path, overwrite, Box::new(open_writer), on_failure, video, link)?))
     }
 }

@@ -8,6 +8,7 @@ use parking_lot::RwLock;
 
 use super::Refused;
 use super::route::Arrival;
+use super::side::Side;
 use crate::error::Error;
 use crate::os::Signal;
 use crate::stage::{Refusals, Stats, Tally};
@@ -21,6 +22,7 @@ pub struct Control {
     gate: Weak<Gate>,
     pub closed: Signal,
     pub aborted: Signal,
+    pub side: Side,
     pub keyframe_wanted: AtomicBool,
     pub accepted: AtomicU64,
     pub rebased: AtomicU64,
@@ -33,11 +35,12 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn new(gate: &Arc<Gate>, tallies: Vec<Arc<Tally>>, aborted: Signal) -> Arc<Self> {
+    pub fn new(gate: &Arc<Gate>, tallies: Vec<Arc<Tally>>, aborted: Signal, side: Side) -> Arc<Self> {
         Arc::new(Self {
             gate: Arc::downgrade(gate),
             closed: Signal::default(),
             aborted,
+            side,
             keyframe_wanted: AtomicBool::new(false),
             accepted: AtomicU64::new(0),
             rebased: AtomicU64::new(0),
@@ -101,7 +104,7 @@ impl Control {
         let [full, bad_frame, closed] = [&self.full, &self.bad_frame, &self.too_late].map(|count| count.load(Relaxed));
         let refused = Refusals { full, bad_frame, closed };
         let (offered, rebased) = (accepted + refused.total(), self.rebased.load(Relaxed));
-        let feed = Stats { offered, accepted, refused, rebased, outputs: Vec::new() };
+        let feed = Stats { offered, accepted, refused, rebased, ..Stats::default() };
         Stats { outputs: outputs.into_iter().map(|counts| counts.with_feed(&feed)).collect(), ..feed }
     }
 }

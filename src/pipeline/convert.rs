@@ -10,7 +10,7 @@ use super::encode::Job;
 use super::route::{Arrival, Route};
 use crate::error::Result;
 use crate::os::contain_panic;
-use crate::stage::{Clock, Lane, Moment, Picture, Pool, Tally};
+use crate::stage::{Clock, Lane, Moment, Origin, Picture, Pool, Tally};
 use crate::video::Window;
 
 /// The pipeline thread's end of one output.
@@ -137,7 +137,7 @@ impl ConvertStage {
                     continue;
                 }
                 let outlet = &mut self.outlets[output];
-                let ticket = outlet.tally.admit(field);
+                let ticket = outlet.tally.admit(field, Origin { id: stamp.id, ticks: stamp.ticks });
                 outlet.owes_keyframe |= stamp.keyframe && field == 0;
                 if outlet.tally.has_failed() {
                     continue;

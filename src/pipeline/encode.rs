@@ -96,8 +96,8 @@ impl EncodeStage {
             self.control.fail_output(self.output, error.clone());
         }
         // The sinks can end their files while the encoder closes.
-        self.sinks.end();
         drop(self.timeline);
+        self.sinks.end();
         let closed = contain_panic(PLACE, || {
             drop(encoder);
             Ok(())
@@ -124,7 +124,8 @@ impl EncodeStage {
                 tracing::warn!("the pause before frame {} is longer than the file can store, and was cut", stamp.id);
                 tally.count_shortened_pause();
             }
-            let mut outcome = encoder.encode(picture, entered.index, stamp.keyframe || entered.resumes, &mut coded);
+            let keyframe = self.sinks.wants_keyframe() || stamp.keyframe || entered.resumes;
+            let mut outcome = encoder.encode(picture, entered.index, keyframe, &mut coded);
             if outcome.is_ok() && self.jobs.is_empty() {
                 outcome = encoder.idle(&mut coded);
             }

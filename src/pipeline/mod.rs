@@ -20,6 +20,7 @@
 //!
 //! **Aborting** raises one signal, which every wait and every file write watches.
 
+mod budget;
 mod control;
 mod convert;
 mod encode;
@@ -28,12 +29,14 @@ mod handle;
 mod lease;
 mod prepare;
 mod route;
+mod side;
 mod sink;
+mod write;
 
 use control::Control;
 pub use encode::{Chosen, OpenEncoder};
 pub use feed::{Feed, Refused};
 pub use handle::Pipeline;
 pub use lease::Lease;
-pub use prepare::{OpenSink, OutputParts, Prepared};
-pub use sink::TrackFeed;
+pub use prepare::{OutputParts, Prepared};
+pub use sink::{OpenSink, SinkPlan, TrackFeed};

@@ -10,20 +10,18 @@ use parking_lot::RwLock;
 use super::convert::{ConvertStage, Outlet};
 use super::encode::{EncodeStage, ReadyEncoder};
 use super::route::{NEIGHBOURS, Route, Targets};
-use super::sink::Sinks;
+use super::side::Side;
+use super::sink::{SinkPlan, Sinks};
 use super::{Control, Feed, OpenEncoder, Pipeline, TrackFeed};
-use crate::config::{Callback, Encoding, Input, Transform};
+use crate::config::{Encoding, Input, Transform};
 use crate::error::Result;
 use crate::os::{self, Signal};
 use crate::plan::OutputPlan;
-use crate::stage::{Backend, Clock, EncodeRequest, Place, Pool, Sink, Tally, Timeline, VideoStream};
+use crate::stage::{Backend, Clock, EncodeRequest, Place, Pool, Tally, Timeline, VideoStream};
 use crate::video::VideoFormat;
 
 /// Surfaces beyond those that the encoder holds: two being converted, and one being encoded.
 const WORKING_SURFACES: usize = 3;
-
-/// Opens a sink, which must give up its waits once the signal is raised.
-pub type OpenSink = Box<dyn FnOnce(&VideoStream, &Signal) -> Result<Box<dyn Sink>>>;
 
 /// One output, planned, with the means to open its encoder and its sink.
 pub struct OutputParts {
@@ -32,9 +30,7 @@ pub struct OutputParts {
     pub encoding: Encoding,
     pub transform: Transform,
     pub open_encoder: OpenEncoder,
-    pub open_sink: OpenSink,
-    pub tees: Vec<Callback>,
-    pub buffer_bytes: usize,
+    pub sinks: SinkPlan,
 }
 
 /// A pipeline whose encoders are open, but which has no pictures and has touched no file. It prints as its plan.
@@ -51,9 +47,7 @@ struct PreparedOutput {
     encoder: ReadyEncoder,
     surfaces: usize,
     warnings: Vec<String>,
-    open_sink: OpenSink,
-    tees: Vec<Callback>,
-    buffer_bytes: usize,
+    sinks: SinkPlan,
 }
 
 impl Prepared {
@@ -68,7 +62,7 @@ impl Prepared {
         let mut targets =
             Targets { backend, time_base: input.time_base, queue_depth: input.queue_depth, outputs: Vec::new() };
         let mut prepare = |parts: OutputParts| {
-            let OutputParts { name, plan, encoding, transform, open_encoder, open_sink, tees, buffer_bytes } = parts;
+            let OutputParts { name, plan, encoding, transform, open_encoder, sinks } = parts;
             let request = EncodeRequest {
                 format: plan.target.format,
                 rate: plan.timing.rate,
@@ -81,16 +75,7 @@ impl Prepared {
             targets.outputs.push((VideoFormat { pixels: info.pixels, ..plan.target.format }, info.place, transform));
             let surfaces = info.holds + WORKING_SURFACES + slack;
             let video = VideoStream { format: plan.target.format, timing: plan.timing, encoder: info };
-            Ok(PreparedOutput {
-                name,
-                video,
-                encoder,
-                surfaces,
-                warnings: plan.target.warnings,
-                open_sink,
-                tees,
-                buffer_bytes,
-            })
+            Ok(PreparedOutput { name, video, encoder, surfaces, warnings: plan.target.warnings, sinks })
         };
         let outputs = outputs.into_iter().map(&mut prepare).collect::<Result<_>>()?;
         Ok(Self { route: Route::new(&input, Arc::new(targets))?, input, backend_name, outputs })
@@ -113,8 +98,12 @@ impl Prepared {
         let Self { input, route, outputs, .. } = self;
         let (sender, arrivals) = bounded(2 * (input.queue_depth + NEIGHBOURS));
         let gate = Arc::new(RwLock::new(Some(sender)));
-        let control =
-            Control::new(&gate, outputs.iter().map(|output| Tally::new(output.tees.len())).collect(), aborted);
+        let control = Control::new(
+            &gate,
+            outputs.iter().map(|output| Tally::new(output.sinks.tees.len())).collect(),
+            aborted,
+            Side::new(&input),
+        );
         let feed = Feed::new(control.clone(), gate, route.clone())?;
         let lane = route.take_lane()?;
 
@@ -147,12 +136,9 @@ impl PreparedOutput {
     ) -> Result<(Outlet, TrackFeed)> {
         let (format, place, _) = route.targets.outputs[output];
         let surfaces = Pool::surfaces(&*route.targets.backend, format, place, self.surfaces)?;
-        let sink = (self.open_sink)(&self.video, &control.aborted)?;
-        let (mut sinks, sink_thread) = Sinks::start(sink, output, self.buffer_bytes, control)?;
-        threads.push(sink_thread);
-        for tee in self.tees {
-            threads.push(sinks.start_tee(tee, self.video.encoder.headers.clone(), control)?);
-        }
+        let failing = control.clone();
+        let on_failure = move |error| failing.fail_output(output, error);
+        let sinks = Sinks::start(self.sinks, &self.video, &control.tallies[output], control, on_failure, threads)?;
 
         let tracks = sinks.track_feed();
         let (sender, jobs) = bounded(self.surfaces);

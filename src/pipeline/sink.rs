@@ -1,78 +1,39 @@
-//! Sink threads, and their queues, which are bounded in bytes.
+//! The encoder thread's end of an output's sink and tees, each of which has a queue and a thread.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Instant;
 
-use bytes::Bytes;
-use crossbeam_channel::{Receiver, Sender, unbounded};
-use parking_lot::{Condvar, Mutex};
+use crossbeam_channel::{Sender, unbounded};
 
 use super::Control;
-use crate::config::Callback;
-use crate::error::Result;
-use crate::os::{self, contain_panic};
-use crate::stage::{Sink, Tally, Ticket, TrackPacket, Viewing};
+use super::budget::{Budget, Share};
+use super::write::{Item, Queued, WriteStage};
+use crate::error::{Error, Result};
+use crate::os;
+use crate::stage::{Link, Sink, Tally, Ticket, TrackPacket, VideoStream};
 use crate::video::Packet;
 
-/// What a queued packet costs beyond its data, so that tiny ones are bounded too.
-const OVERHEAD: usize = 256;
+/// Opens a sink.
+pub type OpenSink = Box<dyn FnOnce(&VideoStream, &Link) -> Result<Box<dyn Sink>> + Send>;
 
-/// The bytes that a queue may hold.
-struct Budget {
-    limit: usize,
-    used: Mutex<usize>,
-    freed: Condvar,
+/// Where an output's packets will go.
+pub struct SinkPlan {
+    pub main: OpenSink,
+    pub tees: Vec<OpenSink>,
+    pub buffer_bytes: usize,
 }
 
-/// A queued item's share of the budget.
-struct Share(Arc<Budget>, usize);
-
-impl Budget {
-    fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: Mutex::new(0), freed: Condvar::new() })
-    }
-
-    /// An empty queue takes an item of any size.
-    fn take(self: &Arc<Self>, bytes: usize, wait: bool) -> Option<Share> {
-        let cost = bytes + OVERHEAD;
-        let mut used = self.used.lock();
-        while *used > 0 && *used + cost > self.limit {
-            if !wait {
-                return None;
-            }
-            self.freed.wait(&mut used);
-        }
-        *used += cost;
-        Some(Share(self.clone(), cost))
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        *self.0.used.lock() -= self.1;
-        self.0.freed.notify_all();
-    }
-}
-
-enum Item {
-    Video(Packet, Ticket),
-    Track(TrackPacket),
-    /// The encoder has stopped.
-    End,
-}
-
-/// The sending end of a sink's queue.
+/// The sending end of a sink's queue. Once the sink's thread has gone, the queue is dropped with all that is in it.
 #[derive(Clone)]
-struct Queue {
-    items: Sender<(Item, Option<Share>)>,
+pub(super) struct Queue {
+    items: Sender<Queued>,
     budget: Arc<Budget>,
 }
 
 impl Queue {
-    /// Waits for room. Once the sink thread has gone, its queue is dropped with all that is in it.
-    fn send(&self, item: Item, bytes: usize) {
-        let share = self.budget.take(bytes, true);
-        drop(self.items.send((item, share)));
+    fn put(&self, item: Item, share: Option<Share>) {
+        drop(self.items.send(Queued { item, share, came: Instant::now() }));
     }
 }
 
@@ -82,118 +43,104 @@ pub struct TrackFeed(Queue);
 impl TrackFeed {
     /// Waits for room.
     pub fn send(&self, packet: TrackPacket) {
-        let bytes = packet.bytes;
-        self.0.send(Item::Track(packet), bytes);
+        let share = self.0.budget.take(packet.bytes, true);
+        self.0.put(Item::Track(packet), share);
     }
 }
 
-/// The encoder thread's end of an output's sink and tees.
+/// An output's sink and tees.
 pub struct Sinks {
-    main: Queue,
-    tees: Vec<Tee>,
-    tally: Arc<Tally>,
+    main: Branch,
+    tees: Vec<Branch>,
+    link: Link,
+    control: Arc<Control>,
 }
 
-struct Tee {
-    packets: Sender<(Packet, Share, Viewing)>,
-    budget: Arc<Budget>,
+struct Branch {
+    queue: Queue,
+    /// Whether the encoder waits for room. If not, packets are missed.
+    is_awaited: bool,
     /// It has missed a packet, so the following ones are of no use to it.
     awaits_keyframe: bool,
 }
 
 impl Sinks {
-    /// Starts the output's own sink.
+    /// Opens the sinks, and adds their threads to `threads`. `on_failure` is told if the output's own sink fails.
     pub fn start(
-        sink: Box<dyn Sink>,
-        output: usize,
-        buffer_bytes: usize,
+        plan: SinkPlan,
+        video: &VideoStream,
+        tally: &Arc<Tally>,
         control: &Arc<Control>,
-    ) -> Result<(Self, JoinHandle<()>)> {
-        let (items, queue) = unbounded();
-        let stage = SinkStage { output, control: control.clone() };
-        let thread = os::spawn("vidlane-sink", move || stage.run(sink, queue))?;
-        let main = Queue { items, budget: Budget::new(buffer_bytes) };
-        Ok((Self { main, tees: Vec::new(), tally: control.tallies[output].clone() }, thread))
-    }
-
-    /// Starts a tee. `headers` go before each keyframe, for an encoder that left them to the container.
-    pub fn start_tee(
-        &mut self,
-        mut receive: Callback,
-        headers: Bytes,
-        control: &Arc<Control>,
-    ) -> Result<JoinHandle<()>> {
-        let (packets, queue) = unbounded::<(Packet, Share, Viewing)>();
-        let control = control.clone();
-        let thread = os::spawn("vidlane-tee", move || {
-            let outcome = contain_panic("a tee", || {
-                while let Some((mut packet, _share, viewing)) = control.aborted.receive(&queue) {
-                    if packet.keyframe && !headers.is_empty() {
-                        packet.data = [&headers[..], &packet.data].concat().into();
-                    }
-                    receive(&packet);
-                    viewing.seen();
-                }
-                Ok(())
-            });
-            outcome.unwrap_or_else(|error| control.report(error));
-        })?;
-        self.tees.push(Tee { packets, budget: Budget::new(self.main.budget.limit), awaits_keyframe: false });
-        Ok(thread)
+        on_failure: impl FnOnce(Error) + Send + 'static,
+        threads: &mut Vec<JoinHandle<()>>,
+    ) -> Result<Self> {
+        let aborted = control.aborted.clone();
+        let link = Link { tally: tally.clone(), tee: None, aborted, ended: Arc::default(), sound: control.side.sound };
+        let mut start = |open: OpenSink, tee: Option<usize>, on_failure: Box<dyn FnOnce(Error) + Send>| {
+            let link = Link { tee, ..link.clone() };
+            let sink = open(video, &link)?;
+            let (items, queued) = unbounded();
+            let queue = Queue { items, budget: Budget::new(plan.buffer_bytes) };
+            let branch = Branch { queue, is_awaited: tee.is_none() && !sink.is_live(), awaits_keyframe: false };
+            let stage = WriteStage::new(sink, link, control.clone());
+            let name = if tee.is_some() { "vidlane-tee" } else { "vidlane-sink" };
+            threads.push(os::spawn(name, move || stage.run(queued).unwrap_or_else(on_failure))?);
+            Ok(branch)
+        };
+        let main = start(plan.main, None, Box::new(on_failure))?;
+        let tees = plan.tees.into_iter().enumerate().map(|(tee, open)| {
+            let control = control.clone();
+            start(open, Some(tee), Box::new(move |error| control.report(error)))
+        });
+        let tees = tees.collect::<Result<_>>()?;
+        if tally.is_logged() {
+            control.side.add_log(tally);
+        }
+        Ok(Self { main, tees, link, control: control.clone() })
     }
 
     pub fn track_feed(&self) -> TrackFeed {
-        TrackFeed(self.main.clone())
+        TrackFeed(self.main.queue.clone())
     }
 
-    /// Waits for room in the output's own sink, but never for a tee.
+    /// Whether a sink has asked for a keyframe since the last call.
+    pub fn wants_keyframe(&self) -> bool {
+        self.link.tally.take_keyframe_request()
+    }
+
+    /// Waits for room in a file or callback of the output's own, but never for a tee or a live output.
     pub fn send(&mut self, packet: Packet, ticket: Ticket) {
-        let bytes = packet.data.len();
+        self.control.side.pass_on();
         for (number, tee) in self.tees.iter_mut().enumerate() {
-            let share = (packet.keyframe || !tee.awaits_keyframe).then(|| tee.budget.take(bytes, false)).flatten();
-            let viewing = self.tally.offer_to_tee(number);
-            tee.awaits_keyframe = share.is_none_or(|share| tee.packets.send((packet.clone(), share, viewing)).is_err());
+            tee.send(packet.clone(), ticket.for_tee(number));
         }
-        self.main.send(Item::Video(packet, ticket), bytes);
+        self.main.send(packet, ticket);
+    }
+
+    /// Says that the next packets come from another encoder, on a timeline of their own.
+    pub fn restart(&mut self, video: VideoStream) {
+        self.branches().for_each(|branch| branch.queue.put(Item::Restart(Box::new(video.clone())), None));
     }
 
     pub fn end(self) {
-        drop(self.main.items.send((Item::End, None)));
+        self.control.side.pass_on();
+        self.link.ended.get_or_init(Instant::now);
+        self.branches().for_each(|branch| branch.queue.put(Item::End, None));
+    }
+
+    fn branches(&self) -> impl Iterator<Item = &Branch> {
+        std::iter::once(&self.main).chain(&self.tees)
     }
 }
 
-struct SinkStage {
-    output: usize,
-    control: Arc<Control>,
-}
-
-impl SinkStage {
-    const PLACE: &str = "an output's callback or file writer";
-
-    fn run(self, mut sink: Box<dyn Sink>, queue: Receiver<(Item, Option<Share>)>) {
-        let written = contain_panic(Self::PLACE, || self.write_all(&mut *sink, &queue));
-        drop(queue);
-
-        let whole = written.is_ok() && !self.control.tallies[self.output].has_failed();
-        let closed = contain_panic(Self::PLACE, || self.control.aborted.check().and_then(|()| sink.close(whole)));
-        // Closing a broken file meets the same cause again, and adds where the recording was saved.
-        if let Err(error) = closed.and(written) {
-            self.control.fail_output(self.output, error);
+impl Branch {
+    fn send(&mut self, packet: Packet, ticket: Ticket) {
+        let is_of_use = packet.keyframe || !self.awaits_keyframe;
+        let share = is_of_use.then(|| self.queue.budget.take(packet.data.len(), self.is_awaited)).flatten();
+        self.awaits_keyframe = share.is_none();
+        match share {
+            Some(_) => self.queue.put(Item::Video(packet, ticket), share),
+            None => ticket.skipped(),
         }
-    }
-
-    fn write_all(&self, sink: &mut dyn Sink, queue: &Receiver<(Item, Option<Share>)>) -> Result<()> {
-        while let Some((item, _share)) = self.control.aborted.receive(queue) {
-            match item {
-                Item::Video(packet, ticket) => {
-                    tracing::trace_span!("write", frame = packet.id, output = self.output)
-                        .in_scope(|| sink.write(&packet))?;
-                    ticket.encoded(packet.data.len());
-                }
-                Item::Track(packet) => sink.write_track(packet)?,
-                Item::End => return Ok(()),
-            }
-        }
-        Err(crate::Error::Aborted)
     }
 }

@@ -32,6 +32,8 @@ pub struct Timing {
     pub from_zero: bool,
     /// The longest gap between pictures that the container can store, in `time_base`.
     pub longest_gap: i64,
+    /// The length of a segment, in `time_base`, if the output is cut into them.
+    pub segment: Option<i64>,
 }
 
 impl OutputPlan {
@@ -115,7 +117,12 @@ impl Timing {
             }
             _ => i64::MAX,
         };
-        Self { source: input.time_base, time_base, rate, from_zero: container.is_some(), longest_gap }
+        Self { source: input.time_base, time_base, rate, from_zero: container.is_some(), longest_gap, segment: None }
+    }
+
+    /// Which segment a picture at this time belongs to. One that is a hair early for a cut still comes after it.
+    pub fn segment_of(&self, time: i64) -> i64 {
+        self.segment.map_or(0, |length| time.saturating_add(self.step().min(length) / 2).div_euclid(length))
     }
 
     /// A picture's usual duration, in `time_base`.

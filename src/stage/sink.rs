@@ -1,13 +1,15 @@
 //! Where packets end up.
 
 use std::any::Any;
+use std::time::Instant;
 
-use super::EncoderInfo;
+use bytes::Bytes;
+
+use super::{EncoderInfo, Ticket};
 use crate::config::Callback;
-use crate::error::{Error, Result};
-use crate::os::{Draft, Signal};
+use crate::error::Result;
 use crate::plan::Timing;
-use crate::video::{Packet, VideoFormat};
+use crate::video::{Packet, Sound, VideoFormat};
 
 /// The video that a sink will be given.
 #[derive(Clone, Debug)]
@@ -25,7 +27,35 @@ pub struct TrackPacket {
 
 /// Takes packets, on a thread of its own. Dropping it without closing it discards what can be discarded.
 pub trait Sink: Send {
-    fn write(&mut self, packet: &Packet) -> Result<()>;
+    /// Takes a packet, and settles its ticket, now or later.
+    fn write(&mut self, packet: &Packet, ticket: Ticket) -> Result<()>;
+
+    /// The next packets come from another encoder, and their times may start anew.
+    fn restart(&mut self, video: &VideoStream) -> Result<()>;
+
+    /// Whether it would rather miss packets than have them late, or hold the encoder up.
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    /// Whether it wants the sound that is pushed beside the frames.
+    fn takes_sound(&self) -> bool {
+        false
+    }
+
+    /// Takes sound, which comes between the packets in the order of their times.
+    fn write_sound(&mut self, _sound: &Sound) -> Result<()> {
+        Ok(())
+    }
+
+    /// When [`attend`](Self::attend) should next be called, whether or not packets come.
+    fn due(&self) -> Option<Instant> {
+        None
+    }
+
+    fn attend(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Only a sink that was opened with further tracks is given their packets.
     fn write_track(&mut self, _packet: TrackPacket) -> Result<()> {
@@ -38,9 +68,28 @@ pub trait Sink: Send {
     }
 }
 
-impl Sink for Callback {
-    fn write(&mut self, packet: &Packet) -> Result<()> {
-        self(packet);
+/// Gives packets to a function.
+pub struct CallbackSink {
+    receive: Callback,
+    /// What the encoder has left to the container.
+    headers: Bytes,
+}
+
+impl CallbackSink {
+    pub fn new(receive: Callback, video: &VideoStream) -> Self {
+        Self { receive, headers: video.encoder.headers.clone() }
+    }
+}
+
+impl Sink for CallbackSink {
+    fn write(&mut self, packet: &Packet, ticket: Ticket) -> Result<()> {
+        (self.receive)(&packet.with_headers(&self.headers));
+        ticket.encoded(packet.data.len());
+        Ok(())
+    }
+
+    fn restart(&mut self, video: &VideoStream) -> Result<()> {
+        self.headers = video.encoder.headers.clone();
         Ok(())
     }
 }
@@ -53,73 +102,21 @@ pub trait FileWriter: Send {
         Ok(())
     }
 
-    /// Writes whatever ends the file, and flushes.
-    fn finish(&mut self) -> Result<()>;
-}
-
-/// What to do with a file whose output failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnFailure {
-    /// For a recording, which can't be made again.
-    Keep,
-    /// For a transcode, which can.
-    Discard,
-}
-
-/// Decides the fate of a file: published, salvaged or deleted.
-pub struct FileSink {
-    writer: Box<dyn FileWriter>,
-    draft: Draft,
-    on_failure: OnFailure,
-    aborted: Signal,
-    has_video: bool,
-}
-
-impl FileSink {
-    pub fn new(writer: Box<dyn FileWriter>, draft: Draft, on_failure: OnFailure, aborted: &Signal) -> Self {
-        Self { writer, draft, on_failure, aborted: aborted.clone(), has_video: false }
+    /// Whether it has a track for pushed sound.
+    fn takes_sound(&self) -> bool {
+        false
     }
-}
 
-impl Sink for FileSink {
-    fn write(&mut self, packet: &Packet) -> Result<()> {
-        self.writer.write(packet)?;
-        self.has_video = true;
+    /// Returns how many of the samples were left out.
+    fn write_sound(&mut self, sound: &Sound) -> Result<usize> {
+        Ok(sound.samples())
+    }
+
+    /// Writes out all that it holds, so that the file plays up to here. Only a crash-safe writer is asked to.
+    fn flush(&mut self) -> Result<()> {
         Ok(())
     }
 
-    fn write_track(&mut self, packet: TrackPacket) -> Result<()> {
-        self.writer.write_track(packet)
-    }
-
-    fn close(self: Box<Self>, whole: bool) -> Result<()> {
-        let Self { mut writer, mut draft, on_failure, aborted, has_video } = *self;
-        if !has_video || (!whole && on_failure == OnFailure::Discard) {
-            if whole {
-                tracing::warn!("no frame came, so {} was not made", draft.path().display());
-            }
-            return Ok(());
-        }
-        let finished = writer.finish();
-        drop(writer);
-        aborted.check()?;
-
-        let plays = finished.is_ok();
-        let outcome = finished.and_then(|()| if whole { draft.publish() } else { Ok(()) });
-        if whole && outcome.is_ok() {
-            return Ok(());
-        }
-        let Some(kept) = (on_failure == OnFailure::Keep).then(|| draft.salvage(plays)).flatten() else {
-            return outcome;
-        };
-        let state = if plays { "" } else { " has no ending, so it may need repair, and" };
-        let note = format!("what was recorded{state} is in {}", kept.display());
-        tracing::warn!("{note}");
-        outcome.map_err(|error| match error {
-            Error::Output { path, problem, kind } => {
-                Error::Output { path, problem: format!("{problem}; {note}"), kind }
-            }
-            other => other,
-        })
-    }
+    /// Writes whatever ends the file, and flushes.
+    fn finish(&mut self) -> Result<()>;
 }

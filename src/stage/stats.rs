@@ -1,5 +1,7 @@
 //! What became of every frame.
 
+use std::path::PathBuf;
+
 use crate::error::Error;
 
 /// A pipeline's counts at one moment.
@@ -14,6 +16,10 @@ pub struct Stats {
     pub refused: Refusals,
     /// Frames whose time repeated or stepped back, and was replaced.
     pub rebased: u64,
+    /// Samples of sound that were accepted or refused. One sample of every channel counts once.
+    pub sound_offered: u64,
+    /// Samples of sound that the feed refused.
+    pub sound_refused: u64,
     /// In the order in which the outputs were given.
     pub outputs: Vec<OutputStats>,
 }
@@ -43,15 +49,15 @@ impl Refusals {
 pub struct OutputStats {
     /// The pipeline's offered frames, and one more for each later field that became a frame of its own.
     pub offered: u64,
-    /// Frames whose packets the file or callback has taken.
+    /// Frames whose packets the file or callback has taken. In a crash-safe file, they have reached the disk.
     pub encoded: u64,
     /// Frames that the feed refused, and those in `skipped`.
     pub dropped: u64,
-    /// Accepted frames that an error or an abort kept from the output.
+    /// Accepted frames that an error, a full disk or an abort kept from the output.
     pub failed: u64,
     /// Accepted frames that are still on their way.
     pub in_flight: u64,
-    /// Accepted frames that this output had no room for, while another output had.
+    /// Accepted frames that this output had no room for, while another output had, or that a live output missed.
     pub skipped: u64,
     /// Pauses that were longer than the container can store, and were cut to that.
     pub shortened_pauses: u64,
@@ -59,6 +65,18 @@ pub struct OutputStats {
     pub bytes: u64,
     /// For each [tee](crate::Output::tee), the packets that it missed.
     pub missed_by_tees: Vec<u64>,
+    /// Accepted samples of sound that this output left out: they came too late, or with no file to take them.
+    pub sound_dropped: u64,
+    /// The latest crash-safe file or segment.
+    pub file: Option<PathBuf>,
+    /// How many crash-safe files or segments have been started.
+    pub files: u64,
+    /// Why the output can't write at present, such as a full disk or a server that is away. It keeps trying.
+    pub outage: Option<Error>,
+    /// How many outages there have been.
+    pub outages: u64,
+    /// For each tee, why it can't write at present.
+    pub tee_outages: Vec<Option<Error>>,
     /// Why the output stopped, if it failed.
     pub error: Option<Error>,
 }

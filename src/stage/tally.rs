@@ -1,15 +1,22 @@
 //! Counts frames so that none can vanish: each carries a ticket, and a ticket that is lost counts as a failure.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::{OutputStats, Stats};
+use super::{Backlog, Entry, Fate, Origin, OutputStats, Spot, Stats};
 use crate::error::Error;
 
 /// One output's running counts.
 #[derive(Default)]
-pub struct Tally(Mutex<Counts>);
+pub struct Tally {
+    counts: Mutex<Counts>,
+    /// There for as long as the output keeps a frame log.
+    backlog: Mutex<Option<Backlog>>,
+    keyframe_wanted: AtomicBool,
+}
 
 /// A copy of a [`Tally`] at one moment.
 #[derive(Clone, Default)]
@@ -24,51 +31,78 @@ pub struct Counts {
 
 impl Tally {
     pub fn new(tees: usize) -> Arc<Self> {
-        let stats = OutputStats { missed_by_tees: vec![0; tees], ..OutputStats::default() };
-        Arc::new(Self(Mutex::new(Counts { stats, ..Counts::default() })))
+        let stats =
+            OutputStats { missed_by_tees: vec![0; tees], tee_outages: vec![None; tees], ..OutputStats::default() };
+        Arc::new(Self { counts: Mutex::new(Counts { stats, ..Counts::default() }), ..Self::default() })
     }
 
     /// The ticket for one of a frame's pictures: `field` is 0 for the first.
-    pub fn admit(self: &Arc<Self>, field: u8) -> Ticket {
-        let mut counts = self.0.lock();
+    pub fn admit(self: &Arc<Self>, field: u8, origin: Origin) -> Ticket {
+        let mut counts = self.counts.lock();
         if field == 0 {
             counts.admitted += 1
         } else {
             counts.fields += 1
         }
         counts.stats.in_flight += 1;
-        Ticket { tally: self.clone(), fate: Fate::Failed }
+        let (id, ticks) = (Some(origin.id), Some(origin.ticks));
+        let entry = Entry { id, ticks, field, seen: SystemTime::now(), fate: Fate::Failed, spot: None };
+        Ticket { tally: self.clone(), tee: None, entry, bytes: 0 }
     }
 
     /// After an error or an abort: fails those of the `accepted` frames that never got a ticket.
     pub fn write_off(&self, accepted: u64) {
-        let mut counts = self.0.lock();
+        let mut counts = self.counts.lock();
         counts.stats.failed += accepted - counts.admitted;
         counts.admitted = accepted;
     }
 
     /// Records why the output stopped. Returns `false` if it already had.
     pub fn fail(&self, error: &Error) -> bool {
-        let mut counts = self.0.lock();
+        let mut counts = self.counts.lock();
         let first = counts.stats.error.is_none();
         counts.stats.error.get_or_insert_with(|| error.clone());
         first
     }
 
     pub fn has_failed(&self) -> bool {
-        self.0.lock().stats.error.is_some()
+        self.counts.lock().stats.error.is_some()
     }
 
     pub fn count_shortened_pause(&self) {
-        self.0.lock().stats.shortened_pauses += 1;
+        self.counts.lock().stats.shortened_pauses += 1;
     }
 
-    pub fn offer_to_tee(self: &Arc<Self>, tee: usize) -> Viewing {
-        Viewing { tally: self.clone(), tee, seen: false }
+    /// For what a sink has to say beside its frames' fates.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut OutputStats) -> T) -> T {
+        change(&mut self.counts.lock().stats)
+    }
+
+    /// Asks for the next picture to be a keyframe, in this output alone.
+    pub fn request_keyframe(&self) {
+        self.keyframe_wanted.store(true, Relaxed);
+    }
+
+    pub fn take_keyframe_request(&self) -> bool {
+        self.keyframe_wanted.swap(false, Relaxed)
+    }
+
+    /// Starts or stops keeping each frame's fate.
+    pub fn set_logged(&self, logged: bool) {
+        *self.backlog.lock() = logged.then(Backlog::default);
+    }
+
+    pub fn is_logged(&self) -> bool {
+        self.backlog.lock().is_some()
+    }
+
+    /// Works on the fates that are kept, if any are.
+    pub fn log<T>(&self, work: impl FnOnce(&mut Backlog) -> T) -> Option<T> {
+        self.backlog.lock().as_mut().map(work)
     }
 
     pub fn counts(&self) -> Counts {
-        self.0.lock().clone()
+        self.counts.lock().clone()
     }
 }
 
@@ -84,57 +118,54 @@ impl Counts {
     }
 }
 
-/// Stands for one picture on its way to one output.
+/// Stands for one picture on its way to one output, or to one of its tees.
 pub struct Ticket {
     tally: Arc<Tally>,
-    fate: Fate,
-}
-
-enum Fate {
-    Encoded { bytes: usize },
-    Skipped,
-    Failed,
+    tee: Option<usize>,
+    entry: Entry,
+    bytes: usize,
 }
 
 impl Ticket {
+    /// A ticket for the same picture, which counts as missed by a tee unless it is settled as encoded.
+    pub fn for_tee(&self, tee: usize) -> Self {
+        Self { tally: self.tally.clone(), tee: Some(tee), entry: self.entry.clone(), bytes: 0 }
+    }
+
+    /// When the pipeline took the picture.
+    pub fn seen(&self) -> SystemTime {
+        self.entry.seen
+    }
+
     pub fn encoded(mut self, bytes: usize) {
-        self.fate = Fate::Encoded { bytes };
+        (self.entry.fate, self.bytes) = (Fate::Encoded, bytes);
+    }
+
+    /// Settles it as encoded, at a known place.
+    pub fn stored(mut self, bytes: usize, spot: Spot) {
+        self.entry.spot = Some(spot);
+        self.encoded(bytes);
     }
 
     pub fn skipped(mut self) {
-        self.fate = Fate::Skipped;
+        self.entry.fate = Fate::Skipped;
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let stats = &mut self.tally.0.lock().stats;
-        stats.in_flight -= 1;
-        match self.fate {
-            Fate::Encoded { bytes } => (stats.encoded, stats.bytes) = (stats.encoded + 1, stats.bytes + bytes as u64),
-            Fate::Skipped => stats.skipped += 1,
-            Fate::Failed => stats.failed += 1,
+        if let Some(tee) = self.tee {
+            return self.tally.update(|stats| stats.missed_by_tees[tee] += u64::from(self.entry.fate != Fate::Encoded));
         }
-    }
-}
-
-/// Stands for one packet on its way to a tee. Unless it is seen, it counts as missed.
-pub struct Viewing {
-    tally: Arc<Tally>,
-    tee: usize,
-    seen: bool,
-}
-
-impl Viewing {
-    pub fn seen(mut self) {
-        self.seen = true;
-    }
-}
-
-impl Drop for Viewing {
-    fn drop(&mut self) {
-        if !self.seen {
-            self.tally.0.lock().stats.missed_by_tees[self.tee] += 1;
-        }
+        self.tally.log(|backlog| backlog.add(self.entry.clone()));
+        self.tally.update(|stats| {
+            stats.in_flight -= 1;
+            stats.bytes += self.bytes as u64;
+            match self.entry.fate {
+                Fate::Encoded => stats.encoded += 1,
+                Fate::Skipped => stats.skipped += 1,
+                _ => stats.failed += 1,
+            }
+        });
     }
 }

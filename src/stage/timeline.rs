@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Coded;
 use crate::plan::Timing;
-use crate::video::{Packet, Rational};
+use crate::video::{MICROSECOND, Packet, Rational};
 
 /// A gap is a pause if it lasts this many seconds, and also this many pictures: more than any encoder reorders.
 const PAUSE: i64 = 60;
@@ -24,7 +24,7 @@ pub struct Moment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entered {
     pub index: i64,
-    /// It follows a pause, and must be a keyframe.
+    /// It follows a pause or starts a segment, and must be a keyframe.
     pub resumes: bool,
     /// The pause was longer than the container can store, and has been cut to that.
     pub shortened: bool,
@@ -48,6 +48,7 @@ pub struct Timeline<Token> {
 
 struct Pending<Token> {
     time: i64,
+    clock: i64,
     id: u64,
     starts_afresh: bool,
     /// `None` once the packet is out.
@@ -66,8 +67,10 @@ impl<Token> Timeline<Token> {
         }
         let Timing { source, time_base, longest_gap, .. } = self.timing;
         let halves = 2 * i128::from(moment.ticks) + i128::from(moment.later);
+        let half_tick = Rational::new(source.num, 2 * source.den);
+        let clock = half_tick.rescale(halves, MICROSECOND);
         let halves = halves - *self.origin.get_or_insert(halves);
-        let wanted = Rational::new(source.num, 2 * source.den).rescale(halves, time_base).saturating_sub(self.cut);
+        let wanted = half_tick.rescale(halves, time_base).saturating_sub(self.cut);
 
         let gap = self.latest.map(|latest| wanted.saturating_sub(latest));
         let excess = gap.map_or(0, |gap| gap.saturating_sub(longest_gap).max(0));
@@ -75,19 +78,21 @@ impl<Token> Timeline<Token> {
             self.latest.zip(gap).map_or(wanted, |(latest, gap)| latest.saturating_add(gap.clamp(1, longest_gap)));
         let pause = Rational::ONE.rescale(PAUSE, time_base).max(PAUSE.saturating_mul(self.timing.step()));
         let resumes = gap.is_some_and(|gap| gap - excess >= pause);
+        let cuts = self.latest.is_some_and(|latest| self.timing.segment_of(latest) != self.timing.segment_of(time));
         self.cut = self.cut.saturating_add(excess);
         self.latest = Some(time);
 
         let index = self.first + self.pictures.len() as i64;
-        self.pictures.push_back(Pending { time, id, starts_afresh: resumes || index == 0, token: Some(token) });
-        Ok(Entered { index, resumes, shortened: excess > 0 })
+        self.pictures.push_back(Pending { time, clock, id, starts_afresh: resumes || index == 0, token: Some(token) });
+        Ok(Entered { index, resumes: resumes || cuts, shortened: excess > 0 })
     }
 
     pub fn leave(&mut self, coded: Coded) -> Result<(Packet, Token), String> {
         let Coded { data, index, decode_index, keyframe } = coded;
         let stray = || format!("it gave a packet for picture {index}, which it wasn't holding");
         let picture = self.position(index).and_then(|at| self.pictures.get_mut(at)).ok_or_else(stray)?;
-        let (pts, id, token) = (picture.time, picture.id, picture.token.take().ok_or_else(stray)?);
+        let Pending { time: pts, clock, id, .. } = *picture;
+        let token = picture.token.take().ok_or_else(stray)?;
         if self.packets == 0 || (picture.starts_afresh && self.packets == index) {
             self.anchor = (index, pts);
         }
@@ -106,7 +111,7 @@ impl<Token> Timeline<Token> {
             self.pictures.pop_front();
             self.first += 1;
         }
-        Ok((Packet { data, id, pts, dts, duration, time_base: self.timing.time_base, keyframe }, token))
+        Ok((Packet { data, id, index, clock, pts, dts, duration, time_base: self.timing.time_base, keyframe }, token))
     }
 
     /// How many pictures have no packet yet.
@@ -132,8 +137,14 @@ mod tests {
 
     fn timeline(times: &[i64]) -> (Timeline<()>, Vec<Entered>) {
         let rate = Rational::new(100, 1);
-        let mut line =
-            Timeline::new(Timing { source: MILLIS, time_base: MILLIS, rate, from_zero: true, longest_gap: 2 * HOUR });
+        let mut line = Timeline::new(Timing {
+            source: MILLIS,
+            time_base: MILLIS,
+            rate,
+            from_zero: true,
+            longest_gap: 2 * HOUR,
+            segment: None,
+        });
         let entered = times.iter().map(|&ticks| line.enter(Moment { ticks, later: 0 }, 0, ()).unwrap()).collect();
         (line, entered)
     }

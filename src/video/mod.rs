@@ -9,6 +9,7 @@ mod packet;
 mod pixel;
 mod planes;
 mod sensor;
+mod sound;
 mod time;
 
 pub use colour::*;
@@ -20,4 +21,5 @@ pub use packet::*;
 pub use pixel::*;
 pub use planes::*;
 pub use sensor::*;
+pub use sound::*;
 pub use time::*;

@@ -11,6 +11,10 @@ use super::Rational;
 pub struct Packet {
     pub(crate) data: Bytes,
     pub(crate) id: u64,
+    /// How many pictures its encoder was given before it.
+    pub(crate) index: i64,
+    /// When it is shown, in microseconds on the frames' clock.
+    pub(crate) clock: i64,
     pub(crate) pts: i64,
     pub(crate) dts: i64,
     #[cfg_attr(not(feature = "ffmpeg"), allow(dead_code, reason = "only containers store it"))]
@@ -47,6 +51,15 @@ impl Packet {
     /// For a callback output this is the input's, and half of that when each field becomes a frame.
     pub fn time_base(&self) -> (u32, u32) {
         (self.time_base.num, self.time_base.den)
+    }
+
+    /// The same packet, but if it is a keyframe, with the parameter sets that the encoder left out.
+    pub(crate) fn with_headers(&self, headers: &[u8]) -> Self {
+        let mut packet = self.clone();
+        if self.keyframe && !headers.is_empty() {
+            packet.data = [headers, &self.data].concat().into();
+        }
+        packet
     }
 
     /// Whether decoding can start here.

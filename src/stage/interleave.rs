@@ -1,0 +1,133 @@
+//! Puts pictures and sound in the order of their times, so that a cut between files parts both at the same moment.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use crate::video::{Packet, Sound};
+
+/// How long either waits for the other. One that has been away for longer is not waited for at all.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// The most sound that waits for its pictures.
+const MOST_SOUND_BYTES: usize = 32 << 20;
+
+/// What is to be written next.
+pub enum Turn<Token> {
+    Picture(Packet, Token),
+    Sound(Sound),
+}
+
+/// The pictures that wait for their sound, or the sound that waits for its pictures, each with when it came.
+pub struct Interleaver<Token> {
+    pictures: VecDeque<(Packet, Token, Instant)>,
+    sounds: VecDeque<(Sound, Instant)>,
+    sound_bytes: usize,
+    last_picture: Option<Instant>,
+    /// Where the latest sound ended, and when it came.
+    last_sound: Option<(i64, Instant)>,
+}
+
+impl<Token> Default for Interleaver<Token> {
+    fn default() -> Self {
+        Self {
+            pictures: VecDeque::new(),
+            sounds: VecDeque::new(),
+            sound_bytes: 0,
+            last_picture: None,
+            last_sound: None,
+        }
+    }
+}
+
+impl<Token> Interleaver<Token> {
+    pub fn add_picture(&mut self, packet: Packet, token: Token, came: Instant) {
+        self.pictures.push_back((packet, token, came));
+        self.last_picture = Some(came);
+    }
+
+    pub fn add_sound(&mut self, sound: Sound, came: Instant) {
+        self.sound_bytes += sound.data.len();
+        self.last_sound = Some((sound.end(), came));
+        self.sounds.push_back((sound, came));
+    }
+
+    /// What need wait no longer, given that all that came before `now` has been added.
+    pub fn next(&mut self, now: Instant) -> Option<Turn<Token>> {
+        let is_over = |since: Instant| now.saturating_duration_since(since) >= PATIENCE;
+        let may_go = match (self.pictures.front(), self.sounds.front()) {
+            (Some((packet, _, came)), None) => {
+                self.last_sound.is_none_or(|(end, heard)| end >= packet.clock || is_over(heard.min(*came)))
+            }
+            (None, Some((_, came))) => {
+                self.sound_bytes > MOST_SOUND_BYTES || self.last_picture.is_some_and(|seen| is_over(seen.max(*came)))
+            }
+            _ => true,
+        };
+        if may_go { self.take() } else { None }
+    }
+
+    /// What comes next, with no waiting, for as long as a picture is left.
+    pub fn take_up_to_last_picture(&mut self) -> Option<Turn<Token>> {
+        if self.pictures.is_empty() { None } else { self.take() }
+    }
+
+    /// What comes next, with no waiting.
+    pub fn take(&mut self) -> Option<Turn<Token>> {
+        let until = self.pictures.front().map_or(i64::MAX, |(packet, ..)| packet.clock);
+        if let Some((sound, _)) = self.sounds.front_mut() {
+            let earlier = sound.take_before(until);
+            if sound.data.is_empty() {
+                self.sounds.pop_front();
+            }
+            if !earlier.data.is_empty() {
+                self.sound_bytes -= earlier.data.len();
+                return Some(Turn::Sound(earlier));
+            }
+        }
+        self.pictures.pop_front().map(|(packet, token, _)| Turn::Picture(packet, token))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::video::{MICROSECOND, SampleFormat, SoundFormat};
+
+    fn picture(millis: i64) -> Packet {
+        let (data, clock) = (Default::default(), millis * 1000);
+        Packet { data, id: 0, index: 0, clock, pts: 0, dts: 0, duration: 1, time_base: MICROSECOND, keyframe: true }
+    }
+
+    fn sound(from: i64, to: i64) -> Sound {
+        let format = SoundFormat::new(SampleFormat::S16, 8000, 1);
+        Sound { data: vec![0; (to - from) as usize * 16].into(), format, start: from * 1000 }
+    }
+
+    fn turns(line: &mut Interleaver<()>, now: Instant) -> String {
+        let words = std::iter::from_fn(|| line.next(now)).map(|turn| match turn {
+            Turn::Picture(packet, ()) => format!("{}", packet.clock / 1000),
+            Turn::Sound(sound) => format!("{}-{}", sound.start / 1000, sound.end() / 1000),
+        });
+        words.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn each_waits_for_the_other_and_sound_is_parted_at_a_picture() {
+        let (mut line, now) = (Interleaver::default(), Instant::now());
+        line.add_sound(sound(0, 30), now);
+        assert_eq!(turns(&mut line, now), "");
+        [0, 20, 40].into_iter().for_each(|time| line.add_picture(picture(time), (), now));
+        assert_eq!(turns(&mut line, now), "0 0-20 20 20-30");
+        line.add_sound(sound(30, 60), now);
+        assert_eq!(turns(&mut line, now), "30-40 40");
+    }
+
+    #[test]
+    fn neither_waits_long_for_one_that_has_stopped() {
+        let (mut line, now) = (Interleaver::default(), Instant::now());
+        line.add_picture(picture(0), (), now);
+        line.add_sound(sound(0, 30), now);
+        assert_eq!([turns(&mut line, now), turns(&mut line, now + PATIENCE)], ["0", "0-30"]);
+        line.add_picture(picture(500), (), now + PATIENCE);
+        assert_eq!(turns(&mut line, now + PATIENCE), "500");
+    }
+}
