@@ -1,7 +1,7 @@
 //! Loads embedded PTX, once for each context, and launches its kernels.
 
 use std::collections::hash_map::Entry;
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
@@ -21,6 +21,26 @@ pub trait Ptx {
 
 /// A loaded module. Its context unloads it.
 pub(super) struct Module(pub(super) sys::CUmodule);
+
+impl Module {
+    /// Compiles PTX with the linker, and loads the result. Loading the PTX itself would compile it under the context's
+    /// lock, and stall every running pipeline for a tenth of a second.
+    fn load(context: &Context, ptx: &CStr) -> Result<Self> {
+        let (text, bytes) = (ptx.as_ptr().cast_mut().cast(), ptx.count_bytes() + 1);
+        let (kind, name) = (sys::CUjitInputType::CU_JIT_INPUT_PTX, c"vidlane".as_ptr());
+        let (mut linker, mut image, mut image_bytes) = (ptr::null_mut(), ptr::null_mut(), 0);
+        // SAFETY: the driver only reads the text, which ends in a NUL, and no options are passed. The linker owns the
+        // image, and is destroyed once that is loaded.
+        context.run("load its kernels", || unsafe {
+            sys::cuLinkCreate_v2(0, ptr::null_mut(), ptr::null_mut(), &mut linker).result()?;
+            let loaded = sys::cuLinkAddData_v2(linker, kind, text, bytes, name, 0, ptr::null_mut(), ptr::null_mut())
+                .result()
+                .and_then(|()| sys::cuLinkComplete(linker, &mut image, &mut image_bytes).result())
+                .and_then(|()| result::module::load_data(image));
+            sys::cuLinkDestroy(linker).result().and(loaded).map(Self)
+        })
+    }
+}
 
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -48,13 +68,7 @@ impl Kernel {
         // The lock is held while the driver compiles, so that pipelines which open together compile only once.
         let module = match context.modules.lock().entry(ptx.key()) {
             Entry::Occupied(loaded) => loaded.get().0,
-            Entry::Vacant(place) => {
-                let text = c_text(ptx.text());
-                // SAFETY: the image is NUL-terminated PTX, which the driver copies.
-                let raw =
-                    context.run("load its kernels", || unsafe { result::module::load_data(text.as_ptr().cast()) })?;
-                place.insert(Module(raw)).0
-            }
+            Entry::Vacant(place) => place.insert(Module::load(context, &c_text(ptx.text()))?).0,
         };
         let name = c_text(ptx.name().to_owned());
         // SAFETY: the module stays loaded for as long as the context lives.
