@@ -185,7 +185,7 @@ impl Bench {
 
     fn unpaced(&mut self, delivery: Delivery) -> Result<Spread> {
         self.grow_to(16)?;
-        let (warm_up, window) = (Duration::from_millis(50), Duration::from_millis(200));
+        let (warm_up, window) = (Duration::from_millis(50), Duration::from_millis(300));
         let rounds = (0..5).map(|_| {
             self.fleet.run(Round { cameras: 16, delivery, paced: false, warm_up, window }, &Signal::default())
         });

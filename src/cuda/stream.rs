@@ -1,17 +1,22 @@
 //! Streams, and the events that join them.
 
 use std::any::Any;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use cudarc::driver::result::{self, stream::StreamKind};
 use cudarc::driver::sys::{self, CUevent_flags, CUevent_wait_flags};
+use parking_lot::Mutex;
 
 use super::Context;
 use crate::error::Result;
 use crate::stage::{Fence, Image};
+
+const SHORTEST_NAP: Duration = Duration::from_micros(30);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
 
 /// A stream that never synchronises with the default stream. Dropping it waits for its work.
 pub struct Stream {
@@ -90,10 +95,11 @@ impl Drop for Stream {
 pub struct Event {
     raw: sys::CUevent,
     context: Arc<Context>,
-    /// How often it has been recorded, and the latest recording that is known to have passed. With these, only the
-    /// first of several waiters calls the driver, whose lock every pipeline shares.
+    /// How often it has been recorded.
     recorded: AtomicU64,
-    passed: AtomicU64,
+    /// The latest recording that is known to have passed. Only the waiter that holds this calls the driver, whose lock
+    /// every pipeline shares.
+    passed: Mutex<u64>,
 }
 
 // SAFETY: the driver lets any thread record, query and wait for an event.
@@ -103,11 +109,8 @@ unsafe impl Sync for Event {}
 
 impl Event {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
-        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
-        let mut raw = ptr::null_mut();
-        // SAFETY: the pointer is to a live handle.
-        context.run("create an event", || unsafe { sys::cuEventCreate(&mut raw, flags) })?;
-        Ok(Self { raw, context: context.clone(), recorded: AtomicU64::new(0), passed: AtomicU64::new(0) })
+        let raw = context.run("create an event", || result::event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING))?;
+        Ok(Self { raw, context: context.clone(), recorded: AtomicU64::new(0), passed: Mutex::new(0) })
     }
 
     /// The event that is a picture's fence.
@@ -118,16 +121,29 @@ impl Event {
     pub fn raw(&self) -> sys::CUevent {
         self.raw
     }
+
+    fn has_passed(&self) -> Result<bool> {
+        // SAFETY: the handle is alive.
+        self.context.run("finish a frame", || match unsafe { sys::cuEventQuery(self.raw) } {
+            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => status.result().map(|()| true),
+        })
+    }
 }
 
 impl Fence for Event {
+    /// Asks, and naps in between. With many threads in one context, that is faster and steadier than the driver's own
+    /// sleeping wait. A nap grows with the wait, so a short wait ends promptly and a long one costs little.
     fn wait(&self) -> Result<()> {
         let recording = self.recorded.load(Acquire);
-        if self.passed.load(Acquire) < recording {
+        let mut passed = self.passed.lock();
+        if *passed < recording {
             let _span = tracing::trace_span!("wait for the GPU").entered();
-            // SAFETY: the handle is alive.
-            self.context.run("finish a frame", || unsafe { result::event::synchronize(self.raw) })?;
-            self.passed.fetch_max(recording, Release);
+            let start = Instant::now();
+            while !self.has_passed()? {
+                thread::sleep((start.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP));
+            }
+            *passed = recording;
         }
         Ok(())
     }
