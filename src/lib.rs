@@ -43,12 +43,13 @@ mod os;
 mod pipeline;
 mod plan;
 mod raw;
+mod recording;
 mod stage;
 mod video;
 
 pub use config::{
-    Chroma, Codec, Deinterlace, EncoderChoice, Filter, Input, Output, Preset, RateControl, Rotation, ToneMapping,
-    Transform, redact_url,
+    Chroma, Codec, Deinterlace, EncoderChoice, Filter, Input, Output, Preset, RateControl, Rotation, SegmentFormat,
+    Segments, ToneMapping, Transform, redact_url,
 };
 pub use engine::{BackendChoice, Contexts, Engine, EngineConfig};
 pub use error::{Error, Result, Unavailable};
@@ -66,7 +67,7 @@ pub mod internal {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
 
-    expose!(config, cpu, cuda, engine, jobs, nvenc, os, pipeline, plan, raw, stage, video);
+    expose!(config, cpu, cuda, engine, jobs, nvenc, os, pipeline, plan, raw, recording, stage, video);
     #[cfg(feature = "ffmpeg")]
     expose!(av);
 }

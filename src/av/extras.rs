@@ -38,6 +38,10 @@ pub(super) struct Chapter {
 }
 
 impl Extras {
+    pub fn with_comment(text: &str) -> Self {
+        Self { tags: Tags::comment(text), ..Self::default() }
+    }
+
     /// The tags and chapters, with a line in `left_out` for those that the container can't hold.
     pub(super) fn of(
         input: &Input,

@@ -1,7 +1,8 @@
 //! Writes packets into a container with libavformat.
 
+use std::ffi::CStr;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ffmpeg_next::codec::Parameters;
 use ffmpeg_next::format::context::{Output, StreamIo};
@@ -10,6 +11,8 @@ use ffmpeg_next::{self as ff, Dictionary};
 use parking_lot::Mutex;
 
 use super::extras::{Extras, Track};
+use super::ffi::output::Guarded;
+use super::pcm::PcmTrack;
 use super::tags::Tags;
 use super::tuning::Options;
 use super::{MICROS, explain, ffi, pixel_format, side_data, to_ffmpeg};
@@ -18,13 +21,33 @@ use crate::error::{Error, Result};
 use crate::os::{Draft, Interruptible};
 use crate::plan::Container;
 use crate::stage::{FileWriter, TrackPacket, VideoStream};
-use crate::video::Packet;
+use crate::video::{Packet, Sound, SoundFormat};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
+/// Viewers get the first two channels of pushed sound.
+const LIVE_CHANNELS: u32 = 2;
+
+/// How a file is laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    Plain,
+    /// An MP4's index is moved to the front at the end.
+    FastStart,
+    /// Packets are written in the order given, and the file plays up to its latest flush.
+    CrashSafe,
+    /// Packets are sent in the order given.
+    Live,
+}
+
 pub struct Muxer {
-    output: Output,
+    output: Guarded,
     path: PathBuf,
+    style: Style,
+    /// The track for pushed sound, which is the last.
+    sound: Option<PcmTrack>,
+    /// The frames' clock at the file's start, and at its latest picture, in microseconds.
+    span: Option<(i64, i64)>,
     /// The video's, then each track's.
     clocks: Vec<StreamClock>,
     /// The least by which a stream's decoding times must rise.
@@ -40,20 +63,20 @@ struct StreamClock {
 }
 
 impl Muxer {
-    /// Writes the header. With `fast_start`, an MP4's index is moved to the front at the end.
+    /// Writes the header. If the container holds sound, it gets a track for `sound`.
     pub fn new(
         file: Interruptible,
         draft: &Draft,
         container: Container,
         video: &VideoStream,
+        sound: Option<SoundFormat>,
         extras: Extras,
-        fast_start: bool,
+        style: Style,
     ) -> Result<Self> {
         ffi::init();
         ffi::log::take_complaint();
-        let path = draft.path().to_owned();
         let open = || {
-            let mut output = match draft.temporary_path() {
+            let output = match draft.temporary_path() {
                 Some(temporary) => {
                     let file = StreamIo::from_write_seek_with_capacity(file, BUFFER_BYTES)?;
                     let mut output = ff::format::output_to_stream(file, None, container.muxer())?;
@@ -61,24 +84,100 @@ impl Muxer {
                 }
                 None => ff::format::output_to_stream(StreamIo::from_write(file)?, None, container.muxer())?,
             };
-            let flags = mp4_flags(container, draft.temporary_path().is_some(), fast_start, &extras);
-            let given = add_streams(&mut output, container, video, &extras)?;
-            output.set_metadata(extras.tags.to_dictionary());
-            for (id, chapter) in (1..).zip(&extras.chapters) {
-                output.add_chapter(id, to_ffmpeg(MICROS), chapter.start, chapter.end, &chapter.title)?;
-            }
-            output.write_header_with(Dictionary::from_iter([("movflags", &*flags)]))?;
-            ffi::output::allow_repacking(&mut output);
-            let clocks = given.into_iter().zip(output.streams());
-            let clocks =
-                clocks.map(|(given, stream)| StreamClock { given, stored: stream.time_base(), latest_dts: None });
-            Ok((clocks.collect(), output))
+            let flags = mp4_flags(container, draft.temporary_path().is_some(), style, &extras);
+            let sound = sound.map_or(Ok(None), |sound| PcmTrack::new(sound, sound.channels, container))?;
+            let mut muxer = Self::unstarted(output.into(), draft.path(), container, video, sound, style);
+            muxer.start(container, video, extras, Dictionary::from_iter([("movflags", &*flags)])).map(|()| muxer)
         };
-        let (clocks, output) = open().map_err(|error| failure(&path, error))?;
+        open().map_err(|error| failure(draft.path(), error))
+    }
+
+    /// Starts a stream that holds what MPEG-TS would. For RTSP, this is what connects.
+    pub(super) fn live(
+        output: Guarded,
+        name: &Path,
+        video: &VideoStream,
+        sound: Option<SoundFormat>,
+        options: Dictionary<'_>,
+    ) -> Result<Self> {
+        let container = Container::MpegTs;
+        let open = || {
+            let track = |sound: SoundFormat| PcmTrack::new(sound, sound.channels.min(LIVE_CHANNELS), container);
+            let mut muxer =
+                Self::unstarted(output, name, container, video, sound.map_or(Ok(None), track)?, Style::Live);
+            muxer.start(container, video, Extras::default(), options).map(|()| muxer)
+        };
+        open().map_err(|error| live_failure(name, error))
+    }
+
+    fn unstarted(
+        output: Guarded,
+        path: &Path,
+        container: Container,
+        video: &VideoStream,
+        sound: Option<PcmTrack>,
+        style: Style,
+    ) -> Self {
         // Matroska counts in milliseconds, so it lets fast cameras' frames share one.
         let least_step = i64::from(!matches!(container, Container::Matroska | Container::WebM));
         let awaits_headers = video.encoder.codec == Codec::Av1.name() && video.encoder.headers.is_empty();
-        Ok(Self { output, path, clocks, least_step, awaits_headers })
+        Self { output, path: path.to_owned(), style, sound, span: None, clocks: Vec::new(), least_step, awaits_headers }
+    }
+
+    fn start(
+        &mut self,
+        container: Container,
+        video: &VideoStream,
+        mut extras: Extras,
+        mut options: Dictionary<'_>,
+    ) -> Result<(), ff::Error> {
+        extras.tracks.extend(self.sound.as_ref().map(|sound| Track {
+            parameters: sound.parameters(),
+            time_base: to_ffmpeg(sound.time_base()),
+            disposition: Disposition::DEFAULT,
+            tags: Tags::default(),
+        }));
+        if container == Container::MpegTs && self.keeps_order() {
+            // Room for the times before 0 that reordering and AAC start with, and for a receiver to decode in.
+            options.set("output_ts_offset", "0.5");
+            options.set("max_delay", "200000");
+        }
+        let output = &mut *self.output;
+        let given = add_streams(output, container, video, &extras)?;
+        output.set_metadata(extras.tags.to_dictionary());
+        for (id, chapter) in (1..).zip(&extras.chapters) {
+            output.add_chapter(id, to_ffmpeg(MICROS), chapter.start, chapter.end, &chapter.title)?;
+        }
+        output.write_header_with(options)?;
+        ffi::output::allow_repacking(output);
+        let clocks = given.into_iter().zip(output.streams());
+        self.clocks =
+            clocks.map(|(given, stream)| StreamClock { given, stored: stream.time_base(), latest_dts: None }).collect();
+        Ok(())
+    }
+
+    pub(super) fn set_option(&mut self, name: &CStr, value: &CStr) {
+        ffi::output::set_option(&mut self.output, name, value);
+    }
+
+    /// If not, libavformat holds packets back to interleave them.
+    fn keeps_order(&self) -> bool {
+        matches!(self.style, Style::CrashSafe | Style::Live)
+    }
+
+    fn failure(&self, error: ff::Error) -> Error {
+        if self.style == Style::Live { live_failure(&self.path, error) } else { failure(&self.path, error) }
+    }
+
+    /// Works on the track for pushed sound, if there is one, and writes the packets that come of it.
+    fn with_sound<T>(
+        &mut self,
+        work: impl FnOnce(&mut PcmTrack, &mut Vec<ff::Packet>) -> Result<T, ff::Error>,
+    ) -> Result<Option<T>> {
+        let mut ready = Vec::new();
+        let outcome = self.sound.as_mut().map(|track| work(track, &mut ready)).transpose();
+        ready.into_iter().try_for_each(|packet| self.put(self.clocks.len() - 1, packet))?;
+        outcome.map_err(|error| self.failure(error))
     }
 
     fn put(&mut self, stream: usize, mut packet: ff::Packet) -> Result<()> {
@@ -93,12 +192,20 @@ impl Muxer {
             packet.set_pts(packet.pts().max(earliest));
         }
         clock.latest_dts = packet.dts();
-        packet.write_interleaved(&mut self.output).map_err(|error| failure(&self.path, error))
+        let written = match self.keeps_order() {
+            true => packet.write(&mut self.output).map(drop),
+            false => packet.write_interleaved(&mut self.output),
+        };
+        written.map_err(|error| self.failure(error))
     }
 }
 
 impl FileWriter for Muxer {
     fn write(&mut self, video: &Packet) -> Result<()> {
+        let time = video.time_base.rescale(video.pts, MICROS);
+        self.span = Some((video.clock.saturating_sub(time), video.clock));
+        self.with_sound(|track, ready| track.keep_up_with(time, ready))?;
+
         let mut packet = ff::Packet::copy(video.data());
         packet.set_pts(Some(video.pts));
         packet.set_dts(Some(video.dts));
@@ -107,7 +214,7 @@ impl FileWriter for Muxer {
             packet.set_flags(ff::packet::Flags::KEY);
         }
         if std::mem::take(&mut self.awaits_headers) {
-            ffi::output::attach_headers(&mut packet, video.data()).map_err(|error| failure(&self.path, error))?;
+            ffi::output::attach_headers(&mut packet, video.data()).map_err(|error| self.failure(error))?;
         }
         self.put(0, packet)
     }
@@ -117,23 +224,42 @@ impl FileWriter for Muxer {
         self.put(1 + packet.stream(), packet)
     }
 
+    fn takes_sound(&self) -> bool {
+        self.sound.is_some()
+    }
+
+    fn write_sound(&mut self, sound: &Sound) -> Result<usize> {
+        let Some((start, _)) = self.span else { return Ok(sound.samples()) };
+        let placed = Sound { start: sound.start.saturating_sub(start), ..sound.clone() };
+        Ok(self.with_sound(|track, ready| track.add(placed, ready))?.unwrap_or(sound.samples()))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        // An MP4's first flush writes only its header.
+        let flushed = (0..2).try_for_each(|_| ffi::output::end_fragment(&mut self.output));
+        // Or else the next fragment's first frame would be moved to where this one's last was expected to end.
+        self.set_option(c"movflags", c"+frag_discont");
+        flushed.and_then(|()| ffi::output::flush(&mut self.output)).map_err(|error| self.failure(error))
+    }
+
     fn finish(&mut self) -> Result<()> {
-        self.output
-            .write_trailer()
-            .and_then(|()| ffi::output::flush(&mut self.output))
-            .map_err(|error| failure(&self.path, error))
+        let end = self.span.map_or(0, |(start, latest)| latest.saturating_sub(start));
+        // The trailer is written whatever happens, as it also frees what the muxer holds.
+        let sound = self.with_sound(|track, ready| track.finish(end, ready));
+        let ended = self.output.write_trailer().and_then(|()| ffi::output::flush(&mut self.output));
+        sound.and(ended.map_err(|error| self.failure(error)))
     }
 }
 
 /// Other muxers pass these over.
-fn mp4_flags(container: Container, rewinds: bool, fast_start: bool, extras: &Extras) -> String {
+fn mp4_flags(container: Container, rewinds: bool, style: Style, extras: &Extras) -> String {
     let is_hls = container == Container::Hls;
     // A pipe can't be rewound to write an index.
-    let in_fragments = is_hls || !rewinds;
+    let in_fragments = is_hls || !rewinds || style == Style::CrashSafe;
     let flags = [
         (in_fragments, "+frag_keyframe+delay_moov+default_base_moof"),
         (is_hls, "+skip_trailer"),
-        (fast_start && !in_fragments, "+faststart"),
+        (style == Style::FastStart && !in_fragments, "+faststart"),
         (extras.tags.need_free_form(), "+use_metadata_tags"),
     ];
     flags.into_iter().filter_map(|(wanted, flag)| wanted.then_some(flag)).fold("0".to_owned(), |all, flag| all + flag)
@@ -188,7 +314,21 @@ fn video_parameters(video: &VideoStream) -> Result<Parameters, ff::Error> {
     )
 }
 
-fn failure(path: &std::path::Path, error: ff::Error) -> Error {
+/// It leaves out what FFmpeg has logged, which may quote the URL.
+pub(super) fn live_failure(name: &Path, error: ff::Error) -> Error {
+    match error {
+        ff::Error::Exit => Error::output(name, "there was no answer in time"),
+        ff::Error::HttpUnauthorized => Error::output(name, "the server refused the login (check user and password)"),
+        // All that SRT says of a connection that failed.
+        ff::Error::Other { errno: ff::error::EIO } => {
+            Error::output(name, "the connection failed (check that the peer is running, and any passphrase)")
+        }
+        ff::Error::Other { errno } => Error::writing(name, &io::Error::from_raw_os_error(errno)),
+        _ => Error::output(name, error.to_string()),
+    }
+}
+
+fn failure(path: &Path, error: ff::Error) -> Error {
     match error {
         // A muxer's plain -1 reads as EPERM.
         ff::Error::Other { errno } if !matches!(errno, ff::error::EINVAL | ff::error::EPERM) => {

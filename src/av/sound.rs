@@ -17,7 +17,7 @@ const USUAL_RATE: i32 = 48_000;
 /// Sound that strays further than this from its timestamps is brought back, in seconds. Matroska's are rounded to 1 ms.
 const MOST_DRIFT: f64 = 0.02;
 /// A longer gap is left as a gap, not filled with silence, in seconds.
-const LONGEST_SILENCE: f64 = 60.0;
+pub(super) const LONGEST_SILENCE: f64 = 60.0;
 
 pub struct SoundConverter {
     decoder: ff::decoder::Audio,
@@ -37,7 +37,8 @@ impl SoundConverter {
         let mut decoder = Context::from_parameters(source.parameters())?.decoder();
         decoder.set_packet_time_base(source_time_base);
         let decoder = decoder.audio()?;
-        let encoder = open_encoder(codec, &decoder, false).or_else(|_| open_encoder(codec, &decoder, true))?;
+        let open = |usual| open_encoder(codec, decoder.rate(), |encoder| copy_layout(encoder, &decoder, usual));
+        let encoder = open(false).or_else(|_| open(true))?;
         let (queue, wanted) = (SampleQueue::new(&encoder)?, span.ticks(Rational::new(1, encoder.rate())));
         Ok(Self { queue, decoder, encoder, source_time_base, start: None, wanted, overlapped: false })
     }
@@ -73,13 +74,13 @@ impl SoundConverter {
             } else {
                 self.overlapped = true;
             }
-            self.encode(self.frame_size(), ready)?;
+            self.encode(frame_size(&self.encoder), ready)?;
         }
         if packet.is_none() {
             self.queue.flush()?;
             self.encode(1, ready)?;
             self.encoder.send_eof()?;
-            self.collect(ready)?;
+            collect(&mut self.encoder, ready)?;
         }
         Ok(())
     }
@@ -98,10 +99,6 @@ impl SoundConverter {
         Ok(true)
     }
 
-    fn frame_size(&self) -> usize {
-        Some(self.encoder.frame_size() as usize).filter(|&samples| samples > 0).unwrap_or(USUAL_FRAME)
-    }
-
     /// Encodes for as long as the queue has at least `least` samples.
     fn encode(&mut self, least: usize, ready: &mut dyn FnMut(Packet)) -> Result<(), ff::Error> {
         while self.queue.samples() >= least {
@@ -109,42 +106,48 @@ impl SoundConverter {
             let is_wanted = self.wanted.contains(&start);
             let next_cut = [self.wanted.start, self.wanted.end].into_iter().find(|&cut| cut > start);
             let until_cut = next_cut.map_or(u64::MAX, |cut| cut.abs_diff(start));
-            let mut frame = self.queue.take(until_cut.min(self.frame_size() as u64) as usize)?;
+            let mut frame = self.queue.take(until_cut.min(frame_size(&self.encoder) as u64) as usize)?;
             self.start = Some(start.saturating_add(frame.samples() as i64));
             if is_wanted {
                 frame.set_pts(Some(start - self.wanted.start));
                 self.encoder.send_frame(&frame)?;
-                self.collect(ready)?;
+                collect(&mut self.encoder, ready)?;
             }
         }
         Ok(())
     }
+}
 
-    fn collect(&mut self, ready: &mut dyn FnMut(Packet)) -> Result<(), ff::Error> {
-        loop {
-            let mut packet = Packet::empty();
-            match self.encoder.receive_packet(&mut packet) {
-                Err(AGAIN | ff::Error::Eof) => return Ok(()),
-                received => received.map(|()| ready(packet))?,
-            }
+pub(super) fn frame_size(encoder: &ff::encoder::Audio) -> usize {
+    Some(encoder.frame_size() as usize).filter(|&samples| samples > 0).unwrap_or(USUAL_FRAME)
+}
+
+/// Passes on the packets that an encoder has ready.
+pub(super) fn collect(encoder: &mut ff::encoder::Audio, ready: &mut dyn FnMut(Packet)) -> Result<(), ff::Error> {
+    loop {
+        let mut packet = Packet::empty();
+        match encoder.receive_packet(&mut packet) {
+            Err(AGAIN | ff::Error::Eof) => return Ok(()),
+            received => received.map(|()| ready(packet))?,
         }
     }
 }
 
-fn open_encoder(
+/// It keeps the sound's own rate if the codec has that. `set_layout` returns the number of channels.
+pub(super) fn open_encoder(
     codec: ff::Codec,
-    decoder: &ff::decoder::Audio,
-    usual_layout: bool,
+    own_rate: u32,
+    set_layout: impl FnOnce(&mut Context) -> Result<usize, ff::Error>,
 ) -> Result<ff::encoder::Audio, ff::Error> {
     let abilities = codec.audio()?;
-    let own_rate = decoder.rate() as i32;
+    let own_rate = own_rate as i32;
     let rate = if abilities.rates().is_none_or(|mut rates| rates.any(|rate| rate == own_rate)) {
         own_rate
     } else {
         USUAL_RATE
     };
     let mut encoder = Context::new_with_codec(codec).encoder().audio()?;
-    let channels = copy_layout(&mut encoder, decoder, usual_layout)?;
+    let channels = set_layout(&mut encoder)?;
     encoder.set_rate(rate);
     encoder.set_time_base((1, rate));
     encoder.set_format(abilities.formats().and_then(Iterator::last).ok_or(ff::Error::EncoderNotFound)?);

@@ -47,6 +47,10 @@ impl Tags {
         tags
     }
 
+    pub fn comment(text: &str) -> Self {
+        Self(vec![("comment".into(), text.into())])
+    }
+
     fn get(&self, key: &str) -> Option<&str> {
         self.0.iter().find(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| &**value)
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Codec, EncoderChoice, Encoding, Preset, RateControl, Transform};
+use super::{Codec, EncoderChoice, Encoding, LiveAddress, Preset, RateControl, Segments, Transform, redact_url};
 use crate::video::Packet;
 
 pub type Callback = Box<dyn FnMut(&Packet) + Send>;
@@ -12,6 +12,8 @@ pub type Callback = Box<dyn FnMut(&Packet) + Send>;
 /// Where an output's packets go.
 pub enum Destination {
     File(PathBuf),
+    Segments(Segments),
+    Live(LiveAddress),
     Callback(Callback),
 }
 
@@ -21,10 +23,12 @@ pub enum Destination {
 #[must_use]
 pub struct Output {
     pub(crate) destination: Destination,
-    pub(crate) tees: Vec<Callback>,
+    pub(crate) tees: Vec<Destination>,
     pub(crate) encoding: Encoding,
     pub(crate) transform: Transform,
     pub(crate) overwrite: bool,
+    pub(crate) crash_safe: bool,
+    pub(crate) frame_log: bool,
     pub(crate) buffer_bytes: usize,
     pub(crate) keeps_format: bool,
 }
@@ -36,9 +40,26 @@ impl Output {
     /// It is written under a temporary name in the same folder, and gets its own name when the pipeline finishes. If
     /// the output fails, what was recorded is kept. If no frame ever came, no file is left.
     ///
-    /// An MP4's index is written last, so after a full disk or a crash it won't play. Matroska and MPEG-TS will.
+    /// An MP4's index is written last, so after a full disk or a crash it won't play, unless it is
+    /// [`crash_safe`](Self::crash_safe).
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self::to(Destination::File(path.into()))
+    }
+
+    /// A series of [crash-safe](Self::crash_safe) files, cut at keyframes with no frame lost or doubled.
+    pub fn segments(segments: Segments) -> Self {
+        Self::to(Destination::Segments(segments))
+    }
+
+    /// A stream for viewers, in H.264 or HEVC: `rtsp://user:password@host/path` publishes to a server,
+    /// `srt://host:port?passphrase=…` sends MPEG-TS, and a path that ends in `.m3u8` is kept as an HLS playlist.
+    ///
+    /// It connects in the background, and again for ever after a failure, which shows as an
+    /// [outage](crate::OutputStats::outage) and never as an error. It holds nothing back, not even
+    /// [`push`](crate::Feed::push): the frames that it misses count as dropped. Messages show its address
+    /// [without secrets](crate::redact_url).
+    pub fn live(address: impl Into<String>) -> Self {
+        Self::to(Destination::Live(LiveAddress(address.into())))
     }
 
     /// A function that is given each packet, on a thread of its own. If it panics, this output alone fails.
@@ -53,6 +74,8 @@ impl Output {
             encoding: Encoding::default(),
             transform: Transform::default(),
             overwrite: false,
+            crash_safe: false,
+            frame_log: false,
             buffer_bytes: 32 << 20,
             keeps_format: false,
         }
@@ -63,8 +86,33 @@ impl Output {
     /// A viewer never holds the output back. When its buffer is full it misses packets up to the next keyframe.
     /// [`finish`](crate::Pipeline::finish) waits for it to take what is in that buffer, once the output is whole.
     pub fn tee(mut self, receive: impl FnMut(&Packet) + Send + 'static) -> Self {
-        self.tees.push(Box::new(receive));
+        self.tees.push(Destination::Callback(Box::new(receive)));
         self
+    }
+
+    /// Also sends the packets to a [live](Self::live) address, with no second encoding.
+    pub fn tee_live(mut self, address: impl Into<String>) -> Self {
+        self.tees.push(Destination::Live(LiveAddress(address.into())));
+        self
+    }
+
+    /// Makes an MP4, QuickTime, Matroska, WebM or MPEG-TS file play after a kill or a power cut, with at most the last
+    /// 2 seconds missing. It is synced each second, gets its name at the first sync, and keeps it even after an abort.
+    ///
+    /// A full or failing disk is an [outage](crate::OutputStats::outage): frames count as failed until the recording
+    /// can go on, which `a.mp4` does in `a.2.mp4`.
+    ///
+    /// Frames that wait in the encoder are not safe, and a camera that pauses leaves them there. So this turns
+    /// [`low_latency`](Self::low_latency) on, unless [`b_frames`](Self::b_frames) or [`lookahead`](Self::lookahead)
+    /// are asked for.
+    pub fn crash_safe(self, wanted: bool) -> Self {
+        Self { crash_safe: wanted, ..self }
+    }
+
+    /// Lists each offered frame's id, own time, fate, file and position in a CSV file beside each video file:
+    /// `a.mp4.frames.csv` for `a.mp4`. This makes the output [crash-safe](Self::crash_safe), and the log is as safe.
+    pub fn frame_log(self, wanted: bool) -> Self {
+        Self { frame_log: wanted, ..self }
     }
 
     /// Whether an existing file may be replaced. Even then it stays whole until the new one is.
@@ -129,12 +177,25 @@ impl Output {
         self.encoding.low_latency = wanted;
         self
     }
+
+    pub(crate) fn is_crash_safe(&self) -> bool {
+        self.crash_safe || self.frame_log || matches!(self.destination, Destination::Segments(_))
+    }
+
+    /// Its own, then its tees.
+    pub(crate) fn destinations(&self) -> impl Iterator<Item = &Destination> {
+        std::iter::once(&self.destination).chain(&self.tees)
+    }
 }
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::File(path) => path.display().fmt(f),
+            Self::File(path) => f.write_str(&redact_url(&path.to_string_lossy())),
+            Self::Segments(Segments { folder, name, length, .. }) => {
+                write!(f, "{}_*, in segments of {length:?}", redact_url(&folder.join(name).to_string_lossy()))
+            }
+            Self::Live(address) => address.fmt(f),
             Self::Callback(_) => f.write_str("a callback"),
         }
     }

@@ -3,6 +3,7 @@
 mod config;
 mod encoders;
 mod outputs;
+mod sinks;
 
 use std::fmt;
 use std::sync::Arc;

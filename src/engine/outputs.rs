@@ -1,17 +1,14 @@
 //! From an [`Output`] to the parts that a pipeline runs.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::encoders::{Hardware, library};
-use crate::config::{Callback, Destination, EncoderChoice, Input, Output};
+use super::sinks;
+use crate::config::{EncoderChoice, Input, Output};
 use crate::error::{Error, Result};
-use crate::os::Draft;
-use crate::pipeline::{OpenEncoder, OpenSink, OutputParts, SinkPlan};
+use crate::pipeline::{OpenEncoder, OutputParts};
 use crate::plan::{Container, OutputPlan};
-use crate::raw::BareWriter;
-use crate::stage::{CallbackSink, FileSink, FileWriter, Link, OnFailure, Sink, VideoStream};
 
 /// An output, with what only vidlane's own jobs, tests and benchmarks can add to it.
 pub struct Wiring {
@@ -48,15 +45,16 @@ impl Wiring {
     }
 
     fn container(&self) -> Result<Option<Container>> {
-        match (&self.output.destination, &self.transcoded) {
-            (Destination::Callback(_), _) => Ok(None),
-            (Destination::File(_), Some(transcoded)) => Ok(Some(transcoded.container)),
-            (Destination::File(path), None) => Container::of(path).map(Some),
+        match &self.transcoded {
+            Some(transcoded) => Ok(Some(transcoded.container)),
+            None => sinks::container_of(&self.output.destination),
         }
     }
 
     pub(super) fn into_parts(self, plan: OutputPlan, hardware: &Hardware) -> OutputParts {
-        let Output { destination, tees, mut encoding, overwrite, buffer_bytes, .. } = self.output;
+        let mut encoding = self.output.encoding.clone();
+        let asks_for_delay = encoding.b_frames.max(encoding.lookahead) > Some(0);
+        encoding.low_latency |= self.output.is_crash_safe() && !asks_for_delay;
         let plan = if self.transcoded.is_some() { plan.keeping_times() } else { plan };
         if !plan.target.format.colour.transfer.is_hdr() {
             encoding.hdr = Default::default();
@@ -64,17 +62,9 @@ impl Wiring {
         let (hardware, candidates) = (hardware.clone(), plan.candidates.clone());
         let open_encoder =
             self.encoder.unwrap_or_else(|| Box::new(move |request| hardware.choose(&candidates, request)));
-        let name = destination.to_string();
-        let open_sink: OpenSink = match destination {
-            Destination::Callback(callback) => callback_sink(callback),
-            Destination::File(path) => {
-                let container = plan.container.expect("a file is planned with a container");
-                let file = FileOutput { path, container, overwrite, transcoded: self.transcoded };
-                Box::new(|video, link| file.open(video, link))
-            }
-        };
+        let name = self.output.destination.to_string();
         let transform = plan.target.transform.clone();
-        let sinks = SinkPlan { main: open_sink, tees: tees.into_iter().map(callback_sink).collect(), buffer_bytes };
+        let sinks = sinks::plan(self.output, plan.container, self.transcoded);
         OutputParts { name, plan, encoding, transform, open_encoder, sinks }
     }
 }
@@ -93,47 +83,11 @@ pub(super) fn plan(input: &Input, outputs: &[Wiring]) -> Result<Vec<OutputPlan>>
         };
         let plan = OutputPlan::new(input, output, wiring.container()?, named_codec)?;
         // A transcode has checked its own files, whose folder it may not have made yet.
-        if let (Destination::File(path), None) = (&output.destination, &wiring.transcoded) {
-            Draft::check(path, output.overwrite)?;
-            if !paths.insert(Draft::resolve(path)) {
-                return Err(Error::config("outputs", format!("two would be written to {}", path.display())));
-            }
+        let taken = if wiring.transcoded.is_some() { Vec::new() } else { sinks::check(output)? };
+        if let Some(path) = taken.into_iter().find(|path| !paths.insert(path.clone())) {
+            return Err(Error::config("outputs", format!("two would be written to {}", path.display())));
         }
         Ok(plan)
     });
     plans.collect()
-}
-
-fn callback_sink(receive: Callback) -> OpenSink {
-    Box::new(|video, _| Ok(Box::new(CallbackSink::new(receive, video))))
-}
-
-struct FileOutput {
-    path: PathBuf,
-    container: Container,
-    overwrite: bool,
-    transcoded: Option<Transcoded>,
-}
-
-impl FileOutput {
-    fn open(self, video: &VideoStream, link: &Link) -> Result<Box<dyn Sink>> {
-        let Self { path, container, overwrite, transcoded } = self;
-        let on_failure = if transcoded.is_some() { OnFailure::Discard } else { OnFailure::Keep };
-        let open_writer = move |file, draft: &mut Draft, video: &VideoStream| -> Result<Box<dyn FileWriter>> {
-            draft.modified = transcoded.as_ref().and_then(|transcoded| transcoded.modified);
-            match container.muxer() {
-                None => Ok(Box::new(BareWriter::new(file, draft.path(), container, video)?)),
-                #[cfg(feature = "ffmpeg")]
-                Some(_) => {
-                    // Moving the index rewrites the file in place, which a recording's only copy should not risk.
-                    let fast_start = transcoded.is_some();
-                    let extras = transcoded.as_ref().map(|transcoded| transcoded.extras.clone()).unwrap_or_default();
-                    Ok(Box::new(crate::av::Muxer::new(file, draft, container, video, extras, fast_start)?))
-                }
-                #[cfg(not(feature = "ffmpeg"))]
-                Some(_) => Err(library::missing()),
-            }
-        };
-        Ok(Box::new(FileSink::new(path, overwrite, Box::new(open_writer), on_failure, video, link)?))
-    }
 }

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use tempfile::{NamedTempFile, PersistError};
 
-use super::{Interruptible, Signal, is_standard_stream, ordinary_permissions};
+use super::{Interruptible, Signal, is_standard_stream, ordinary_permissions, sync_name};
 use crate::error::{Error, Result};
 
 /// The most characters of the output's name that go into the temporary one, which must stay within 255 bytes.
@@ -119,9 +119,16 @@ impl Draft {
             self.pending = Some(Pending { file, target, overwrite });
             return Err(Error::writing(&self.path, &error));
         }
-        // The file is whole either way; this only hurries its name to the disk.
-        let _ = File::open(folder_of(&target)).and_then(|folder| folder.sync_all());
+        sync_name(&target);
         Ok(())
+    }
+
+    /// Publishes it under another name in the same folder. The writer may go on adding to it.
+    pub fn publish_as(&mut self, path: &Path, overwrite: bool) -> Result<()> {
+        if let Some(pending) = &mut self.pending {
+            (pending.target, pending.overwrite) = (path.to_owned(), overwrite);
+        }
+        self.publish()
     }
 
     /// Saves a file that ended early: under its own name if it `plays` and that replaces nothing, else under the
@@ -140,6 +147,6 @@ fn prefix_for(path: &Path) -> String {
     format!(".{hint}.")
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -2,6 +2,7 @@
 
 mod draft;
 mod signal;
+mod synced;
 mod unix;
 
 use std::panic::{self, AssertUnwindSafe};
@@ -9,6 +10,7 @@ use std::thread::{self, JoinHandle};
 
 pub use draft::*;
 pub use signal::*;
+pub use synced::*;
 pub use unix::*;
 
 use crate::error::{Error, Result};

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::Signal;
+use super::{Signal, Synced};
 
 /// A path to whatever standard output writes to.
 pub const STANDARD_OUTPUT: &str = "/dev/stdout";
@@ -55,6 +55,11 @@ impl Interruptible {
                 opened => return Ok(Self::new(opened?, stop)),
             }
         }
+    }
+
+    /// A second handle on a file that is still empty.
+    pub fn synced(&self) -> io::Result<Synced> {
+        self.file.try_clone().map(Synced::new)
     }
 
     /// The length, if this is a regular file.
@@ -132,6 +137,11 @@ pub fn is_same_file(a: &Path, b: &Path) -> bool {
         fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
     };
     identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
+/// Whether an open file has lost its last name.
+pub(super) fn is_deleted(file: &fs::Metadata) -> bool {
+    file.nlink() == 0
 }
 
 /// A path as C libraries take it, but for the final NUL.

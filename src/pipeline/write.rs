@@ -94,7 +94,7 @@ impl WriteStage {
                 if self.is_behind { ticket.skipped() } else { self.waiting.add_picture(packet, (ticket, share), came) }
             }
             Item::Sound(sound) if is_stale => self.link.count_dropped_sound(sound.samples()),
-            Item::Sound(sound) => self.waiting.add_sound(sound, came),
+            Item::Sound(sound) => self.link.count_dropped_sound(self.waiting.add_sound(sound, came)),
             Item::Track(packet) => self.sink.write_track(packet)?,
             Item::Restart(video) => {
                 self.write_turns(Interleaver::take_up_to_last_picture)?;

@@ -1,10 +1,10 @@
 //! Settles an output's container, codec, picture and clock, before its encoder opens.
 
 use super::picture::{self, Carrier, Target};
-use super::{Candidate, Container, candidates};
-use crate::config::{Codec, EncoderChoice, Input, Output, RateControl};
+use super::{Candidate, Container, candidates, destination};
+use crate::config::{Codec, Destination, EncoderChoice, Input, Output, RateControl};
 use crate::error::{Error, Result};
-use crate::video::{FieldOrder, Rational, VideoFormat};
+use crate::video::{FieldOrder, MICROSECOND, Rational, VideoFormat};
 
 /// The finest clock that a file gets. With a finer one, MP4's 32-bit durations could not span a pause of an hour.
 const FILE_CLOCK: Rational = Rational::new(1, 90_000);
@@ -68,11 +68,17 @@ impl OutputPlan {
         let mut target =
             picture::target(&input.format(), &output.transform, Carrier { codec, codec_is_default, lossless })?;
         encoding.check(target.codec)?;
+        target.warnings.extend(destination::check(output, container, target.codec, input.sound)?);
         if let (Some(container), Some(codec)) = (container, target.codec.map(Codec::name).or(named_codec)) {
             container.check_video(codec)?;
         }
 
-        let timing = Timing::new(input, container, target.pictures_per_frame);
+        let mut timing = Timing::new(input, container, target.pictures_per_frame);
+        if let Destination::Segments(segments) = &output.destination {
+            let length = MICROSECOND.rescale(segments.length.as_micros() as i128, timing.time_base).max(1);
+            // A pause that is longer than a segment lies between two of them.
+            (timing.segment, timing.longest_gap) = (Some(length), i64::MAX);
+        }
         if target.format.fields != FieldOrder::Progressive && !matches!(target.codec, Some(Codec::Ffv1 | Codec::Raw)) {
             target.warnings.push("the video stream won't say that it is interlaced (FFV1 and Y4M do)".into());
         }
@@ -134,13 +140,12 @@ impl Timing {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Destination;
     use crate::video::PixelFormat;
 
     fn plan(output: Output, named_codec: Option<&str>) -> Result<OutputPlan> {
         let container = match &output.destination {
             Destination::File(path) => Some(Container::of(path)?),
-            Destination::Callback(_) => None,
+            _ => None,
         };
         OutputPlan::new(&Input::new(PixelFormat::Nv12, 320, 240), &output, container, named_codec)
     }

@@ -54,14 +54,14 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Backlog {
     pub entries: Vec<Entry>,
-    /// Frames of which nothing is known but that they were not stored.
+    /// Frames whose entries found no room.
     pub unlisted: u64,
 }
 
 impl Backlog {
     pub fn add(&mut self, entry: Entry) {
-        // Stored pictures always fit, as they come only while the disk works.
-        if self.entries.len() < MOST_WAITING || entry.spot.is_some() {
+        // Stored pictures are worth most, so the others can't crowd them out.
+        if self.entries.len() < MOST_WAITING * if entry.spot.is_some() { 2 } else { 1 } {
             self.entries.push(entry);
         } else {
             self.unlisted += 1;

@@ -7,6 +7,8 @@ use crate::video::{Packet, Sound};
 
 /// How long either waits for the other. One that has been away for longer is not waited for at all.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// A leap of the sound's time by more microseconds than this is no jitter.
+const GLITCH: i64 = 1_000_000;
 /// The most sound that waits for its pictures.
 const MOST_SOUND_BYTES: usize = 32 << 20;
 
@@ -21,7 +23,8 @@ pub struct Interleaver<Token> {
     pictures: VecDeque<(Packet, Token, Instant)>,
     sounds: VecDeque<(Sound, Instant)>,
     sound_bytes: usize,
-    last_picture: Option<Instant>,
+    /// The latest picture's time, and when it came.
+    last_picture: Option<(i64, Instant)>,
     /// Where the latest sound ended, and when it came.
     last_sound: Option<(i64, Instant)>,
 }
@@ -40,14 +43,25 @@ impl<Token> Default for Interleaver<Token> {
 
 impl<Token> Interleaver<Token> {
     pub fn add_picture(&mut self, packet: Packet, token: Token, came: Instant) {
+        self.last_picture = Some((packet.clock, came));
         self.pictures.push_back((packet, token, came));
-        self.last_picture = Some(came);
     }
 
-    pub fn add_sound(&mut self, sound: Sound, came: Instant) {
+    /// Returns how many earlier samples it shows to have had a wrong time, far in the future. Those are dropped.
+    pub fn add_sound(&mut self, sound: Sound, came: Instant) -> usize {
+        let is_plausible = self.last_picture.is_some_and(|(time, _)| sound.start > time.saturating_sub(GLITCH));
+        let is_glitch = |(ahead, _): &(Sound, _)| is_plausible && ahead.start > sound.start.saturating_add(GLITCH);
+        let mut dropped = 0;
+        while self.sounds.back().is_some_and(is_glitch)
+            && let Some((glitch, _)) = self.sounds.pop_back()
+        {
+            self.sound_bytes -= glitch.data.len();
+            dropped += glitch.samples();
+        }
         self.sound_bytes += sound.data.len();
         self.last_sound = Some((sound.end(), came));
         self.sounds.push_back((sound, came));
+        dropped
     }
 
     /// What need wait no longer, given that all that came before `now` has been added.
@@ -58,7 +72,8 @@ impl<Token> Interleaver<Token> {
                 self.last_sound.is_none_or(|(end, heard)| end >= packet.clock || is_over(heard.min(*came)))
             }
             (None, Some((_, came))) => {
-                self.sound_bytes > MOST_SOUND_BYTES || self.last_picture.is_some_and(|seen| is_over(seen.max(*came)))
+                self.sound_bytes > MOST_SOUND_BYTES
+                    || self.last_picture.is_some_and(|(_, seen)| is_over(seen.max(*came)))
             }
             _ => true,
         };

@@ -17,7 +17,6 @@ pub struct Packet {
     pub(crate) clock: i64,
     pub(crate) pts: i64,
     pub(crate) dts: i64,
-    #[cfg_attr(not(feature = "ffmpeg"), allow(dead_code, reason = "only containers store it"))]
     pub(crate) duration: i64,
     pub(crate) time_base: Rational,
     pub(crate) keyframe: bool,
@@ -60,6 +59,11 @@ impl Packet {
             packet.data = [headers, &self.data].concat().into();
         }
         packet
+    }
+
+    /// The same packet, on a clock that starts at `start`.
+    pub(crate) fn counted_from(&self, start: i64) -> Self {
+        Self { pts: self.pts.saturating_sub(start), dts: self.dts.saturating_sub(start), ..self.clone() }
     }
 
     /// Whether decoding can start here.

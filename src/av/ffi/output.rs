@@ -1,16 +1,97 @@
 //! Sets what ffmpeg-next can't of an output file and its streams.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ops::{Deref, DerefMut};
 use std::path::Path;
+use std::ptr::{null, null_mut};
 
 use ffmpeg_next::codec::{Context, Parameters};
 use ffmpeg_next::ffi::*;
 use ffmpeg_next::format::context::Output;
 use ffmpeg_next::format::stream::Disposition;
 use ffmpeg_next::packet::{Mut, side_data};
+use ffmpeg_next::util::interrupt::{self, InterruptGuard};
 use ffmpeg_next::{self as ff, StreamMut};
 
 use super::{INVALID, OUT_OF_MEMORY, bytes, check, file_url, padded_copy};
+
+/// An output, and the function that can interrupt it, which must outlive it.
+pub struct Guarded {
+    output: Output,
+    _interrupt: Option<InterruptGuard>,
+}
+
+impl From<Output> for Guarded {
+    fn from(output: Output) -> Self {
+        Self { output, _interrupt: None }
+    }
+}
+
+impl Deref for Guarded {
+    type Target = Output;
+
+    fn deref(&self) -> &Output {
+        &self.output
+    }
+}
+
+impl DerefMut for Guarded {
+    fn deref_mut(&mut self) -> &mut Output {
+        &mut self.output
+    }
+}
+
+/// Opens a URL, unless the muxer does that itself. Every wait ends once `gives_up` says so.
+pub fn open_url(
+    url: &str,
+    muxer: &str,
+    protocol_options: ff::Dictionary<'_>,
+    gives_up: impl Fn() -> bool + Send + 'static,
+) -> Result<Guarded, ff::Error> {
+    let (url, muxer) = (CString::new(url).map_err(|_| INVALID)?, CString::new(muxer).map_err(|_| INVALID)?);
+    let interrupt = interrupt::new(Box::new(gives_up));
+    let mut raw = null_mut();
+    // SAFETY: the strings are alive. The new context is checked and at once given to its owner, which closes `pb` and
+    // is dropped before the callback's guard. The dictionary goes back to its owner.
+    unsafe {
+        check(avformat_alloc_output_context2(&mut raw, null(), muxer.as_ptr(), url.as_ptr()))?;
+        let output = Guarded { output: Output::wrap(raw), _interrupt: Some(interrupt.guard) };
+        let raw = &mut *raw;
+        raw.interrupt_callback = interrupt.interrupt;
+        raw.io_open = Some(open_quietly);
+        if (*raw.oformat).flags & AVFMT_NOFILE == 0 {
+            let mut options = protocol_options.disown();
+            let status = avio_open2(&mut raw.pb, url.as_ptr(), AVIO_FLAG_WRITE, &raw.interrupt_callback, &mut options);
+            drop(ff::Dictionary::own(options));
+            check(status)?;
+        }
+        Ok(output)
+    }
+}
+
+/// FFmpeg's own would announce each part of an HLS playlist on the host's standard error.
+unsafe extern "C" fn open_quietly(
+    context: *mut AVFormatContext,
+    file: *mut *mut AVIOContext,
+    url: *const c_char,
+    flags: c_int,
+    options: *mut *mut AVDictionary,
+) -> c_int {
+    // SAFETY: the arguments are FFmpeg's own, passed on as it would pass them.
+    unsafe { avio_open2(file, url, flags, &(*context).interrupt_callback, options) }
+}
+
+/// Changes one of a running muxer's options, if it has that one.
+pub fn set_option(output: &mut Output, name: &CStr, value: &CStr) {
+    // SAFETY: the context and the strings are alive.
+    unsafe { av_opt_set(output.as_mut_ptr().cast(), name.as_ptr(), value.as_ptr(), AV_OPT_SEARCH_CHILDREN) };
+}
+
+/// Makes the muxer write what it holds: an MP4's fragment, or a Matroska file's cluster.
+pub fn end_fragment(output: &mut Output) -> Result<(), ff::Error> {
+    // SAFETY: the context is alive, and no packet is how a flush is asked for.
+    check(unsafe { av_write_frame(output.as_mut_ptr(), null_mut()) }).map(drop)
+}
 
 /// Tells the muxer where it can read back what it has written, which it must to move an MP4's index to the front.
 pub fn set_path(output: &mut Output, path: &Path) -> Result<(), ff::Error> {

@@ -7,6 +7,7 @@ use ffmpeg_next::ffi::*;
 use ffmpeg_next::{self as ff, frame};
 
 use super::{OUT_OF_MEMORY, check};
+use crate::video::{SampleFormat, Sound, SoundFormat};
 
 /// AC-3's 5.1, with the surround speakers at the sides. AAC can state that only in a way that many players refuse.
 const SIDE_5_1: u64 = 0x60f;
@@ -27,6 +28,37 @@ pub fn copy_layout(encoder: &mut Context, decoder: &Context, usual: bool) -> Res
     }
 }
 
+/// Gives a new encoder the usual layout for so many channels, and returns their number.
+pub fn set_usual_layout(encoder: &mut Context, channels: u32) -> usize {
+    // SAFETY: the context is alive, and its layout is released before it is replaced.
+    unsafe {
+        let layout = &mut (*encoder.as_mut_ptr()).ch_layout;
+        av_channel_layout_uninit(layout);
+        av_channel_layout_default(layout, channels as i32);
+    }
+    channels as usize
+}
+
+/// A copy of the first `channels` channels of some sound.
+pub fn pcm_frame(sound: &Sound, channels: u32) -> Result<frame::Audio, ff::Error> {
+    let (given, kept) = (sound.format, SoundFormat { channels, ..sound.format });
+    let format = match given.samples {
+        SampleFormat::S16 => AVSampleFormat::AV_SAMPLE_FMT_S16,
+        SampleFormat::S32 => AVSampleFormat::AV_SAMPLE_FMT_S32,
+    };
+    let mut frame = frame::Audio::empty();
+    // SAFETY: the frame is new, so it has no layout or buffer to leak.
+    unsafe {
+        let raw = &mut *frame.as_mut_ptr();
+        (raw.format, raw.sample_rate, raw.nb_samples) = (format as i32, given.rate as i32, sound.samples() as i32);
+        av_channel_layout_default(&mut raw.ch_layout, channels as i32);
+        check(av_frame_get_buffer(raw, 0))?;
+    }
+    let steps = frame.data_mut(0).chunks_exact_mut(kept.step()).zip(sound.data.chunks_exact(given.step()));
+    steps.for_each(|(to, from)| to.copy_from_slice(&from[..to.len()]));
+    Ok(frame)
+}
+
 /// A queue of samples in an encoder's format. Sound in any format may be added to it.
 pub struct SampleQueue {
     resampler: *mut SwrContext,
@@ -34,6 +66,9 @@ pub struct SampleQueue {
     /// Has the encoder's format, and no samples.
     model: frame::Audio,
 }
+
+// SAFETY: it alone owns the resampler and the queue, and neither is tied to a thread.
+unsafe impl Send for SampleQueue {}
 
 impl SampleQueue {
     pub fn new(encoder: &Context) -> Result<Self, ff::Error> {
@@ -52,6 +87,21 @@ impl SampleQueue {
     pub fn samples(&self) -> usize {
         // SAFETY: the queue is alive.
         unsafe { av_audio_fifo_size(self.fifo.as_ptr()) as usize }
+    }
+
+    /// How many more samples the resampler still holds.
+    pub fn delay(&self) -> usize {
+        // SAFETY: the resampler is alive, and is asked only once it is set up.
+        unsafe {
+            let is_ready = swr_is_initialized(self.resampler) != 0;
+            if is_ready { swr_get_delay(self.resampler, self.model.rate().into()).max(0) as usize } else { 0 }
+        }
+    }
+
+    /// Makes the next `span` samples of added sound so many `more`. Some sound must have been added since a flush.
+    pub fn stretch(&mut self, more: i32, span: i32) -> Result<(), ff::Error> {
+        // SAFETY: the resampler is alive, and checks the numbers.
+        check(unsafe { swr_set_compensation(self.resampler, more, span) }).map(drop)
     }
 
     pub fn add(&mut self, sound: &mut frame::Audio) -> Result<(), ff::Error> {

@@ -1,0 +1,69 @@
+//! Files and folders that are known to have reached the disk.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use super::{folder_of, is_deleted};
+
+/// A file that grows at its end. Dropping it cuts off what was written since its last sync.
+pub struct Synced {
+    file: File,
+    length: u64,
+}
+
+impl Synced {
+    /// For an empty file.
+    pub fn new(file: File) -> Self {
+        Self { file, length: 0 }
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        self.file.sync_data()?;
+        let state = self.file.metadata()?;
+        if is_deleted(&state) {
+            return Err(io::Error::other("it was deleted while it was being written"));
+        }
+        self.length = state.len();
+        Ok(())
+    }
+
+    /// Cuts off what was written since the last sync.
+    pub fn roll_back(&self) -> io::Result<()> {
+        if self.file.metadata()?.len() > self.length { self.file.set_len(self.length) } else { Ok(()) }
+    }
+}
+
+impl Drop for Synced {
+    fn drop(&mut self) {
+        let _ = self.roll_back();
+    }
+}
+
+/// Hurries a file's name to the disk. Some file systems can't, and need not.
+pub fn sync_name(path: &Path) {
+    let _ = File::open(folder_of(path)).and_then(|folder| folder.sync_all());
+}
+
+/// Makes a folder and those above it, if they are missing, and syncs their names.
+pub fn create_folder(folder: &Path) -> io::Result<()> {
+    let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
+    fs::create_dir_all(folder).map_err(|cause| match cause.kind() {
+        io::ErrorKind::AlreadyExists => io::ErrorKind::NotADirectory.into(),
+        _ => cause,
+    })?;
+    missing.into_iter().for_each(sync_name);
+    Ok(())
+}
+
+pub fn is_full(cause: io::ErrorKind) -> bool {
+    matches!(cause, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}

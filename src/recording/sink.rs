@@ -1,0 +1,176 @@
+//! Decides when a recording syncs, when it starts a new file, and when it tries again.
+
+use std::time::{Duration, Instant};
+
+use super::Names;
+use super::file::SafeFile;
+use super::frame_log::FrameLog;
+use super::retention::Retention;
+use crate::error::{Error, Result};
+use crate::os;
+use crate::stage::{Link, OpenWriter, Sink, Ticket, VideoStream};
+use crate::video::{Packet, Sound};
+
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+/// So much is synced without waiting for its time, as the muxer holds it in memory.
+const SYNC_BYTES: usize = 32 << 20;
+/// How long after a failed write a new file is tried.
+const RETRY: Duration = Duration::from_millis(500);
+
+/// A crash-safe file, or a series of them.
+pub struct Recording {
+    names: Names,
+    open_writer: OpenWriter,
+    video: VideoStream,
+    link: Link,
+    file: Option<SafeFile>,
+    /// The stream has changed since the file was started.
+    is_outdated: bool,
+    next_sync: Instant,
+    /// Why writing failed, and when to try again.
+    outage: Option<(Error, Instant)>,
+    log: Option<FrameLog>,
+    retention: Option<Retention>,
+}
+
+impl Recording {
+    pub fn open(names: Names, logs: bool, open_writer: OpenWriter, video: &VideoStream, link: &Link) -> Result<Self> {
+        let retention = match &names {
+            Names::Segments { series, .. } => Retention::start(series, &link.aborted)?,
+            Names::Single { .. } => None,
+        };
+        let mut recording = Self {
+            names,
+            open_writer,
+            video: video.clone(),
+            link: link.clone(),
+            file: None,
+            is_outdated: false,
+            next_sync: Instant::now() + SYNC_INTERVAL,
+            outage: None,
+            log: logs.then(|| FrameLog::new(&link.tally, video.timing.source)),
+            retention,
+        };
+        // A wrong folder or setting is the caller's to hear of now. A full disk may pass.
+        match recording.start_file() {
+            Err(error @ Error::Output { kind: Some(kind), .. }) if os::is_full(kind) => recording.endure(Err(error))?,
+            started => started?,
+        }
+        Ok(recording)
+    }
+
+    fn start_file(&mut self) -> Result<()> {
+        self.file = Some(SafeFile::create(&self.names, &self.open_writer, &self.video, &self.link.aborted)?);
+        self.is_outdated = false;
+        Ok(())
+    }
+
+    fn end_file(&mut self) -> Result<()> {
+        self.sync()?;
+        self.file.take().map_or(Ok(()), SafeFile::finish)
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        self.next_sync = Instant::now() + SYNC_INTERVAL;
+        let Some(file) = &mut self.file else { return Ok(()) };
+        let (had_name, has_grown) = (file.path().is_some(), file.sync(&mut self.names)?);
+        let Some(path) = file.path() else { return Ok(()) };
+        if !had_name {
+            tracing::debug!("recording to {}", path.display());
+            self.link.report_file(path);
+            self.log.iter_mut().for_each(|log| log.follow(path));
+            self.retention.iter().for_each(Retention::wake);
+        }
+        // The log follows the video, so it never lists a picture that a crash could still take.
+        match self.log.as_mut().map_or(Ok(()), FrameLog::sync) {
+            Ok(()) if has_grown && self.outage.take().is_some() => self.link.report_working(path.display()),
+            Ok(()) => {}
+            Err(error) => self.begin_outage(error),
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, packet: &Packet, ticket: Ticket) -> Result<()> {
+        let timing = self.video.timing;
+        let start = self.file.as_ref().and_then(SafeFile::start);
+        let is_over = |start| self.is_outdated || timing.segment_of(start) != timing.segment_of(packet.pts);
+        if packet.keyframe && start.is_some_and(is_over) {
+            self.end_file()?;
+        } else if start.is_none() {
+            // Until a file can start, each ticket is dropped, and so counts as failed.
+            if self.outage.as_ref().is_some_and(|(_, retry)| Instant::now() < *retry) {
+                return Ok(());
+            }
+            if !packet.keyframe {
+                return Ok(());
+            }
+        }
+        if self.file.is_none() || self.is_outdated {
+            self.start_file()?;
+        }
+        // A frame before a long pause would otherwise last for all of it.
+        let packet = Packet { duration: packet.duration.min(timing.segment.unwrap_or(i64::MAX)), ..packet.clone() };
+        self.file.as_mut().map_or(Ok(()), |file| file.write(&packet, ticket))
+    }
+
+    /// Turns what the disk did wrong into an outage, and gives the file up.
+    fn endure(&mut self, outcome: Result<()>) -> Result<()> {
+        self.link.aborted.check()?;
+        match outcome {
+            Err(error @ Error::Output { kind: Some(_), .. }) => {
+                self.file = None;
+                self.begin_outage(error);
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn begin_outage(&mut self, error: Error) {
+        self.link.report_outage(error.clone());
+        self.outage = Some((error, Instant::now() + RETRY));
+    }
+}
+
+impl Sink for Recording {
+    fn write(&mut self, packet: &Packet, ticket: Ticket) -> Result<()> {
+        let outcome = self.put(packet, ticket);
+        self.endure(outcome)
+    }
+
+    fn restart(&mut self, video: &VideoStream) -> Result<()> {
+        // The old file stays open until the first new picture, for the sound before that.
+        (self.video, self.is_outdated) = (video.clone(), true);
+        Ok(())
+    }
+
+    fn takes_sound(&self) -> bool {
+        true
+    }
+
+    fn write_sound(&mut self, sound: &Sound) -> Result<()> {
+        let left_out = self.file.as_mut().map_or(Ok(sound.samples()), |file| file.write_sound(sound));
+        self.link.count_dropped_sound(*left_out.as_ref().unwrap_or(&sound.samples()));
+        self.endure(left_out.map(drop))
+    }
+
+    fn due(&self) -> Option<Instant> {
+        let is_full = self.file.as_ref().is_some_and(|file| file.unsynced_bytes() >= SYNC_BYTES);
+        Some(if is_full { Instant::now() } else { self.next_sync })
+    }
+
+    fn attend(&mut self) -> Result<()> {
+        if self.file.is_none() && self.outage.as_ref().is_some_and(|(_, retry)| Instant::now() >= *retry) {
+            self.link.tally.request_keyframe();
+        }
+        let outcome = self.sync();
+        self.endure(outcome)
+    }
+
+    fn close(mut self: Box<Self>, _whole: bool) -> Result<()> {
+        let outcome = self.end_file();
+        self.endure(outcome)?;
+        let logged = self.log.as_mut().map_or(Ok(()), FrameLog::sync);
+        self.outage.take().map_or(logged, |(error, _)| Err(error))
+    }
+}

@@ -1,0 +1,150 @@
+//! Live outputs, against real servers on loopback.
+
+use std::fs;
+use std::net::UdpSocket;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use vidlane::{Codec, Output, RateControl};
+
+use crate::rig::*;
+use crate::rtsp::RtspServer;
+use crate::shelf::*;
+
+fn size_of(path: &Path) -> u64 {
+    path.metadata().map_or(0, |file| file.len())
+}
+
+#[track_caller]
+fn assert_unbroken(numbers: &[u64]) {
+    assert!(numbers.len() > 10 && numbers.windows(2).all(|pair| pair[1] == pair[0] + 1), "{numbers:?}");
+}
+
+#[test]
+fn rtsp_comes_back_after_its_server_does_and_costs_the_recording_nothing() {
+    let (folder, served) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let received = served.path().join("received.h264");
+    let mut server = RtspServer::receiver(&received, &["--login", "me", "se#cret"]);
+    let output = Output::file(folder.path().join("a.mp4")).crash_safe(true).keyframe_interval(1000 * SECOND);
+    let (feed, pipeline) = start(output.tee_live(server.url_with("me:se%23cret")));
+    let mut next = 0;
+
+    push_until(&feed, &pipeline, &mut next, |_| size_of(&received) > 4000);
+    server.kill();
+    push_until(&feed, &pipeline, &mut next, |output| output.tee_outages[0].is_some());
+    fs::remove_file(&received).unwrap();
+    let back_after = next;
+    server.restart();
+    push_until(&feed, &pipeline, &mut next, |output| output.tee_outages[0].is_none() && size_of(&received) > 4000);
+
+    let stats = pipeline.finish().unwrap();
+    server.kill();
+    assert_counts(&stats, next, &[(next, 0, 0)]);
+    assert_eq!(numbers_in(&folder.path().join("a.mp4")), counting(0..next));
+    let seen = numbers_in(&received);
+    assert_unbroken(&seen);
+    assert!(seen[0] >= back_after && stats.outputs[0].missed_by_tees[0] > 0);
+}
+
+#[test]
+fn a_frozen_server_holds_up_neither_the_recording_nor_the_end() {
+    fail_if_hung(|| {
+        let (folder, mut next) = (tempfile::tempdir().unwrap(), 0);
+        let received = folder.path().join("received.h264");
+        let server = RtspServer::receiver(&received, &[]);
+        // Noise, so that the socket's buffers fill.
+        let live = Output::live(server.url()).rate_control(RateControl::Qp(1)).low_latency(true).buffer_bytes(1 << 20);
+        let outputs = [live, Output::file(folder.path().join("a.mkv")).crash_safe(true).preset(vidlane::Preset::Fast)];
+        let (feed, pipeline) = try_start(input(), outputs).unwrap();
+        push_until(&feed, &pipeline, &mut next, |_| size_of(&received) > 0);
+        server.freeze();
+        let (mut random, mut noise, missed) =
+            (fastrand::Rng::with_seed(1), drawn(0), pipeline.stats().outputs[0].dropped);
+        while pipeline.stats().outputs[0].dropped == missed {
+            random.fill(&mut noise);
+            feed.push(vidlane::Frame::packed(&noise, STRIDE, next as i64 * STEP)).unwrap();
+            next += 1;
+        }
+        let stats = pipeline.finish().unwrap();
+        let sent = stats.outputs[0].encoded;
+        assert_counts(&stats, next, &[(sent, next - sent, 0), (next, 0, 0)]);
+    });
+}
+
+#[test]
+fn srt_reaches_a_listener_that_starts_late() {
+    let folder = tempfile::tempdir().unwrap();
+    let (received, address) =
+        (folder.path().join("a.ts"), UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let (feed, pipeline) = start(Output::live(format!("srt://{address}?passphrase=ten%20letters")).low_latency(true));
+    let mut next = 0;
+    push_until(&feed, &pipeline, &mut next, |output| output.outage.is_some());
+    assert!(!format!("{pipeline:?}").contains("letters"));
+
+    let mut listener = Command::new("timeout")
+        .args(["100", "ffmpeg", "-v", "fatal", "-analyzeduration", "100000", "-passphrase", "ten letters", "-i"])
+        .arg(format!("srt://{address}?mode=listener"))
+        .args(["-frames:v", "40", "-c", "copy"])
+        .arg(&received)
+        .stdin(Stdio::null())
+        .spawn()
+        .unwrap();
+    push_until(&feed, &pipeline, &mut next, |_| listener.try_wait().unwrap().is_some());
+    assert!(listener.wait().unwrap().success());
+    let sent = pipeline.finish().unwrap().outputs[0].encoded;
+    assert_counts(&pipeline.stats(), next, &[(sent, next - sent, 0)]);
+    assert_unbroken(&numbers_in(&received));
+}
+
+#[test]
+fn hls_keeps_a_few_parts_across_restarts_and_spares_other_playlists() {
+    let folder = tempfile::tempdir().unwrap();
+    let playlist = folder.path().join("new/cam.m3u8");
+    let output = || Output::live(playlist.to_str().unwrap()).keyframe_interval(2 * SECOND);
+    record(output(), 0..250);
+    assert_eq!(numbers_in(&playlist), counting(0..250));
+    record(output(), 250..1050);
+    let listed = numbers_in(&playlist);
+    assert!(listed[0] > 250 && listed == counting(listed[0]..1050), "{listed:?}");
+    // The playlist, its six parts, and one more for viewers who are behind.
+    assert_eq!(playlist.with_file_name("").read_dir().unwrap().count(), 8);
+
+    fs::write(&playlist, "#EXTM3U\n#EXTINF:4,\nwedding.ts\n").unwrap();
+    assert!(try_start(input(), [output()]).unwrap_err().to_string().contains("already exists"));
+}
+
+#[test]
+fn passwords_reach_no_error_plan_or_log() {
+    on_a_disk(|disk| {
+        let log = disk.data().join("log");
+        tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::TRACE)
+            .with_writer(fs::File::create(&log).unwrap())
+            .init();
+        vidlane::internal::av::take_over_logging();
+        let server = RtspServer::receiver(&disk.data().join("a.h264"), &["--login", "me", "right"]);
+        let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let output = Output::live(server.url_with("me:hunter2") + "?token=hunter2")
+            .tee_live(format!("srt://{}?passphrase=hunter2-hunter2&connect_timeout=200", silent.local_addr().unwrap()));
+        let mut told = format!("{output:?}");
+        let (feed, pipeline) = start(output.low_latency(true));
+        push_until(&feed, &pipeline, &mut 0, |output| output.outage.is_some() && output.tee_outages[0].is_some());
+        told += &format!("{} {:?}", pipeline.plan(), pipeline.finish());
+
+        let wrong = [
+            Output::live("rtsp://me:hunter2/hunter2@127.0.0.1/a"),
+            Output::live("rtsp://me:hunter2@127.0.0.1:port/a"),
+            Output::live("me:hunter2@127.0.0.1/a"),
+            Output::live("ftp://me:hunter2@127.0.0.1/a"),
+            Output::live("srt://127.0.0.1?passphrase=hunter2"),
+            Output::live(server.url_with("me:hunter2")).codec(Codec::Raw),
+            Output::file("rtsp://me:hunter2@127.0.0.1/a.mp4"),
+        ];
+        told.extend(wrong.map(|output| format!("{output:?}") + &try_start(input(), [output]).unwrap_err().to_string()));
+        told += &fs::read_to_string(log).unwrap();
+        assert!(
+            !told.contains("hunter2") && told.contains("rtsp://***@127.0.0.1") && told.contains("trying again"),
+            "{told}"
+        );
+    });
+}

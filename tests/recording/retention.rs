@@ -1,0 +1,69 @@
+//! What limits on age and size delete, and what they leave.
+
+use std::fs::{self, File};
+use std::time::SystemTime;
+
+use vidlane::{Output, SegmentFormat, Segments};
+
+use crate::rig::*;
+use crate::shelf::*;
+
+#[test]
+fn a_size_limit_keeps_the_newest_that_fit_even_after_the_clock_was_set_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = |segments: Segments| Output::segments(segments).frame_log(true);
+    record(output(seconds(folder.path())), 0..200);
+    let videos = videos_in(folder.path());
+    let size = |index: usize| -> u64 {
+        let names = files_in(&folder).into_iter().filter(|name| name.starts_with(name_of(&videos[index])));
+        names.map(|name| folder.path().join(name).metadata().unwrap().len()).sum()
+    };
+    let limit = size(2) + size(3);
+    for ending in ["mp4", "mp4.frames.csv"] {
+        let ahead = folder.path().join(format!("cam_29990101T000000Z_000001.{ending}"));
+        fs::rename(videos[0].with_extension(ending), ahead).unwrap();
+    }
+
+    record(output(seconds(folder.path()).max_bytes(limit)), 0..0);
+    assert_eq!(numbers_by_file(folder.path()), [100..150, 150..200].map(counting));
+    assert_eq!(files_in(&folder).len(), 4);
+}
+
+#[test]
+fn only_its_own_segments_are_deleted_and_never_the_newest() {
+    let (folder, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let path = |name: &str| folder.path().join(name);
+    record(Output::segments(seconds(elsewhere.path())), 0..5);
+    let segment = &videos_in(elsewhere.path())[0];
+    for name in ["cam_2_20200101T000000Z_000001.mp4", "cam_20200101T000000Z_000001 (kept).mp4", "cam.mp4"] {
+        fs::copy(segment, path(name)).unwrap();
+    }
+    record(Output::file(path("cam_20200101T000000Z_000002.mp4")).crash_safe(true), 0..5);
+    std::os::unix::fs::symlink(segment, path("cam_20200101T000000Z_000003.mp4")).unwrap();
+    fs::create_dir(path("cam_20200101T000000Z_000004.mp4")).unwrap();
+    let others = files_in(&folder);
+
+    record(Output::segments(seconds(folder.path()).format(SegmentFormat::Matroska)), 0..60);
+    let stats = record(Output::segments(seconds(folder.path()).max_bytes(1)), 0..160);
+    let newest = stats.outputs[0].file.clone().unwrap();
+    assert_eq!(numbers_in(&newest), counting(150..160));
+    fs::remove_file(newest).unwrap();
+    assert_eq!(files_in(&folder), others);
+}
+
+#[test]
+fn an_age_limit_works_while_no_frame_comes() {
+    fail_if_hung(|| {
+        let folder = tempfile::tempdir().unwrap();
+        record(Output::segments(seconds(folder.path())), 0..150);
+        let videos = videos_in(folder.path());
+        let last_written = |index: usize, time| File::open(&videos[index]).unwrap().set_modified(time).unwrap();
+        last_written(0, SystemTime::now() + 1000 * SECOND);
+        last_written(1, SystemTime::now() + 1000 * SECOND);
+
+        let _running = start(Output::segments(seconds(folder.path()).max_age(10 * SECOND)));
+        last_written(0, SystemTime::now() - 9 * SECOND);
+        wait_until(|| !videos[0].exists());
+        assert_eq!(videos_in(folder.path()), videos[1..]);
+    });
+}

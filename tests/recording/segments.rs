@@ -1,0 +1,129 @@
+//! How a recording is cut and named.
+
+use std::fs;
+use std::time::{Duration, SystemTime};
+
+use vidlane::{Codec, Frame, Output, SegmentFormat, Segments};
+
+use crate::rig::*;
+use crate::shelf::*;
+
+#[test]
+fn no_frame_is_lost_or_doubled_at_a_cut() {
+    let cases: [(SegmentFormat, fn(Output) -> Output); 5] = [
+        (SegmentFormat::Mp4, |it| it),
+        (SegmentFormat::Matroska, |it| it),
+        (SegmentFormat::Mp4, |it| it.b_frames(3).keyframe_interval(Duration::from_millis(300))),
+        (SegmentFormat::Matroska, |it| it.codec(Codec::Hevc).b_frames(3)),
+        (SegmentFormat::Mp4, |it| it.encoder("libaom-av1").preset(vidlane::Preset::Fast)),
+    ];
+    for (format, settings) in cases {
+        let folder = tempfile::tempdir().unwrap();
+        let stats = record(settings(Output::segments(seconds(folder.path()).format(format))), 0..120);
+        let videos = videos_in(folder.path());
+
+        assert_counts(&stats, 120, &[(120, 0, 0)]);
+        assert_eq!(numbers_by_file(folder.path()), [0..50, 50..100, 100..120].map(counting));
+        assert_eq!((stats.outputs[0].files, stats.outputs[0].file.as_ref()), (3, videos.last()));
+        assert_eq!(picture_times(&videos[1])[..2], [0.0, 0.02]);
+        assert_eq!(files_in(&folder).len(), 3);
+    }
+}
+
+#[test]
+fn a_name_tells_the_time_in_utc() {
+    let folder = tempfile::tempdir().unwrap();
+    let now = || humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
+    let (before, _, after) = (now(), record(Output::segments(seconds(folder.path())), 0..1), now());
+    let [name] = &files_in(&folder)[..] else { panic!() };
+    assert!((format!("cam_{before}_000001.mp4")..=format!("cam_{after}_000001.mp4")).contains(name), "{name}");
+}
+
+#[test]
+fn a_restart_overwrites_nothing_whatever_the_clock_says() {
+    let folder = tempfile::tempdir().unwrap();
+    record(Output::segments(seconds(folder.path())), 0..10);
+    fs::rename(&videos_in(folder.path())[0], folder.path().join("cam_29990101T000000Z_000001.mp4")).unwrap();
+    fs::write(folder.path().join(".cam_segment.mp4.abcdef.part"), "what a crash left").unwrap();
+
+    // Two at once, so that both want the same name.
+    let runs = [(); 2].map(|()| start(Output::segments(seconds(folder.path()))));
+    for (number, (feed, pipeline)) in (10..).zip(runs) {
+        push(&feed, number).unwrap();
+        pipeline.finish().unwrap();
+    }
+    assert_eq!(files_in(&folder).len(), 3);
+    let mut numbers = numbers_by_file(folder.path());
+    numbers[1..].sort();
+    assert_eq!(numbers, [0..10, 10..11, 11..12].map(counting));
+}
+
+#[test]
+fn a_pause_is_synced_and_keeps_its_length() {
+    fail_if_hung(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let names = ["a.mp4", "b.mov", "c.mkv", "d.ts"];
+        let outputs = names.map(|name| Output::file(folder.path().join(name)).crash_safe(true));
+        let (feed, pipeline) = try_start(input(), outputs).unwrap();
+        for burst in [0..5, 200..205] {
+            burst.for_each(|number| push(&feed, number).unwrap());
+            wait_until(|| pipeline.stats().outputs.iter().all(|output| output.in_flight == 0));
+        }
+        // An abort adds nothing, and leaves what was synced.
+        assert_counts(&pipeline.abort(), 10, &[(10, 0, 0); 4]);
+        for path in names.map(|name| folder.path().join(name)) {
+            let times = picture_times(&path);
+            let steps: Vec<_> = times.iter().map(|time| ((time - times[0]) * 50.0).round() as u64).collect();
+            let wanted = [0..5, 200..205].map(counting).concat();
+            assert_eq!((&numbers_in(&path), &steps), (&wanted, &wanted), "{path:?}");
+        }
+    });
+}
+
+#[test]
+fn a_pause_of_days_lies_between_two_segments() {
+    let folder = tempfile::tempdir().unwrap();
+    let (feed, pipeline) = start(Output::segments(Segments::new(folder.path().join("new/folder"), "cam")).b_frames(2));
+    for number in 0..20 {
+        let ticks = number as i64 * STEP + number as i64 / 10 * 200_000_000_000;
+        feed.push(Frame::packed(&drawn(number), STRIDE, ticks)).unwrap();
+    }
+    assert_eq!(pipeline.finish().unwrap().outputs[0].shortened_pauses, 0);
+    assert_eq!(numbers_by_file(&folder.path().join("new/folder")), [0..10, 10..20].map(counting));
+}
+
+#[test]
+fn a_crash_safe_file_replaces_another_only_if_allowed_and_not_before_it_plays() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.mp4");
+    let output = || Output::file(&path).frame_log(true);
+    record(output(), 0..3);
+    assert!(try_start(input(), [output()]).unwrap_err().to_string().contains("already exists"));
+    record(output().overwrite(true), 0..0);
+    assert_eq!(numbers_in(&path), [0, 1, 2]);
+    record(output().overwrite(true), 5..7);
+    assert_eq!(logged_as_encoded(folder.path(), &[numbers_in(&path)]), [5, 6]);
+    assert_eq!(files_in(&folder), ["a.mp4", "a.mp4.frames.csv"]);
+}
+
+#[test]
+fn wrong_settings_are_refused_by_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path();
+    fs::write(path.join("file"), "").unwrap();
+    let cases = [
+        (vec![Output::segments(Segments::new(path, "../cam"))], "segment name"),
+        (vec![Output::segments(Segments::new(path, ""))], "segment name"),
+        (vec![Output::segments(seconds(path).length(SECOND / 2))], "1 second to 6 hours"),
+        (vec![Output::segments(seconds(path).max_bytes(0))], "would keep nothing"),
+        (vec![Output::segments(seconds(&path.join("file")))], "takes no files"),
+        (vec![Output::segments(seconds(path)), Output::segments(seconds(&path.join(".")))], "two would be written"),
+        (vec![Output::file(path.join("a.y4m")).crash_safe(true)], "ends in mp4"),
+        (vec![Output::callback(|_| {}).frame_log(true)], "invalid frame log"),
+    ];
+    for (outputs, words) in cases {
+        let refusal = try_start(input(), outputs).unwrap_err().to_string();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    assert_eq!(files_in(&folder), ["file"]);
+}
