@@ -3,6 +3,7 @@
 mod bench;
 mod doctor;
 mod logging;
+mod manual;
 mod picture_args;
 mod terminal;
 mod transcode;
@@ -11,7 +12,7 @@ mod values;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use tracing::Level;
 use vidlane::Error;
 
@@ -45,6 +46,10 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Try the GPU and each encoder, and say how to fix what doesn't work
     Doctor(doctor::Args),
+    /// Print the script with which a shell completes vidlane's options
+    Completions(manual::CompletionsArgs),
+    /// Write the manual pages
+    Man(manual::ManArgs),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +69,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Transcode(args) => transcode::run(*args, &terminal),
         Command::Bench(args) => bench::run(*args, &terminal),
         Command::Doctor(args) => doctor::run(&args, &terminal),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man(args) => manual::man(&args, Cli::command()),
     };
     outcome.and(trace.map_or(Ok(()), logging::Trace::finish))
 }
