@@ -159,6 +159,14 @@ pub enum Unavailable {
     )]
     SessionCap,
 
+    /// No GPU can take another pipeline like this one just now. Those that are running go on.
+    #[error("no GPU has room for this pipeline: {reasons} (run fewer at once, or use smaller pictures)")]
+    #[non_exhaustive]
+    NoRoom {
+        /// What is in the way on each.
+        reasons: String,
+    },
+
     /// The picture is below the encoder's smallest size.
     #[error(
         "a {width}x{height} picture is too small for NVENC (scale it to {min_width}x{min_height} or more, or use a \

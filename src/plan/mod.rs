@@ -5,6 +5,7 @@ mod destination;
 mod encoders;
 mod output;
 pub mod picture;
+pub mod placement;
 
 pub use container::*;
 pub use encoders::*;
