@@ -2,10 +2,16 @@
 # Installs what is missing on Debian or Ubuntu, saying so first. The other scripts source this.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck disable=SC2034 # It is for the scripts that source this.
+target=${CARGO_TARGET_DIR:-$root/target}
 
 fail() {
     echo "error: $*" >&2
     exit 1
+}
+
+version() {
+    sed -n 's/^version = "\(.*\)"/\1/p' "$root/Cargo.toml" | head -1
 }
 
 # Installs those of the named packages that aren't there yet.
@@ -74,4 +80,6 @@ need_build_tools() {
 # FFmpeg's programs make and read the tests' files, and GStreamer's RTSP server stands in for cameras.
 need_test_tools() {
     need_packages ffmpeg python3 python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-base gstreamer1.0-plugins-good
+    # The queue's tests start servers of their own, and make certificates for them.
+    need_packages nats-server openssl
 }

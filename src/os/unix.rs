@@ -149,6 +149,11 @@ pub fn path_bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
 }
 
+/// The other way round.
+pub fn path_from_bytes(bytes: &[u8]) -> &Path {
+    Path::new(std::ffi::OsStr::from_bytes(bytes))
+}
+
 /// What a new file gets before the umask applies.
 pub(super) fn ordinary_permissions() -> Permissions {
     Permissions::from_mode(0o666)
@@ -158,6 +163,11 @@ pub(super) fn ordinary_permissions() -> Permissions {
 pub fn system_name() -> String {
     let system = rustix::system::uname();
     [system.sysname(), system.release(), system.machine()].map(|part| part.to_string_lossy()).join(" ")
+}
+
+/// What this machine calls itself.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// Whether the calling thread is known to be the process's only one.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result, anyhow};
-use tracing::{Level, Subscriber, span};
+use tracing::{Level, Metadata, Subscriber, span};
 use tracing_chrome::{ChromeLayerBuilder, FlushGuard};
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -27,8 +27,10 @@ pub struct Trace {
 pub fn start(level: Level, trace: Option<&Path>) -> Result<Option<Trace>> {
     let messages =
         tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false).with_target(false).without_time();
-    let messages = messages
-        .with_filter(filter_fn(move |what| what.is_event() && *what.level() <= level).with_max_level_hint(level));
+    // The queue's client would repeat our errors, and might show what it logs in with.
+    let is_shown = move |what: &Metadata<'_>| *what.level() <= level && !what.target().starts_with("async_nats");
+    let messages =
+        messages.with_filter(filter_fn(move |what| what.is_event() && is_shown(what)).with_max_level_hint(level));
     let spans = || filter_fn(|what| what.is_span());
     // NVIDIA's profilers set this to the library through which they listen.
     let ranges = std::env::var_os("NVTX_INJECTION64_PATH").map(|_| Ranges.with_filter(spans()));
