@@ -38,6 +38,8 @@ mod cuda;
 mod engine;
 mod error;
 mod jobs;
+#[cfg(feature = "ffmpeg")]
+mod nvdec;
 mod nvenc;
 mod os;
 mod pipeline;
@@ -69,5 +71,5 @@ pub mod internal {
 
     expose!(config, cpu, cuda, engine, jobs, nvenc, os, pipeline, plan, raw, recording, stage, video);
     #[cfg(feature = "ffmpeg")]
-    expose!(av);
+    expose!(av, nvdec);
 }

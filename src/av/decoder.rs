@@ -1,14 +1,19 @@
-//! Decodes one video stream on the CPU, into frames that a pipeline takes.
+//! Decodes one video stream, into frames that a pipeline takes.
 
-use ffmpeg_next::codec::{Context, Id};
+use std::sync::Arc;
+
+use ffmpeg_next::codec::Parameters;
 use ffmpeg_next::format::Pixel;
-use ffmpeg_next::{self as ff, Packet, Stream, frame};
+use ffmpeg_next::{Packet, Stream, frame};
 
 use super::damage::Damage;
-use super::ffi::log::Watch;
 use super::ffi::scale::{Kind, Repacker, kind_of};
-use super::{AGAIN, colour, explain, ffi, from_ffmpeg, name_of, pixel_format};
+use super::nal::Scanner;
+use super::relay::{self, Accelerator, Relay, Relayed};
+use super::software::{Software, fields_of};
+use super::{colour, explain, ffi, from_ffmpeg, name_of, pixel_format};
 use crate::config::Input;
+use crate::stage::Borrowed;
 use crate::video::{FieldOrder, Frame, Matrix, PixelFormat, Range, Rational, Size};
 
 /// The rate of a stream that states none, as players assume.
@@ -25,19 +30,31 @@ pub struct Decoded {
     pub ticks: i64,
     /// What the decoder gave that a pipeline won't get, if anything.
     pub loss: Option<&'static str>,
-    pub(super) picture: frame::Video,
+    /// For a frame on the device, this is another frame with the same tags.
+    pub(super) picture: Arc<frame::Video>,
+    device: Option<Borrowed>,
 }
 
 impl Decoded {
-    /// The picture, to be shown at this time.
+    /// The picture, if NVDEC decoded it.
+    pub fn on_device(&self) -> Option<Borrowed> {
+        let Borrowed { planes, ready, owner } = self.device.as_ref()?;
+        Some(Borrowed { planes: *planes, ready: *ready, owner: owner.clone() })
+    }
+
+    /// The picture, to be shown at this time. Panics if it is on the device.
     pub fn frame(&self, ticks: i64) -> Frame<'_> {
+        assert!(self.device.is_none(), "the picture is on the device");
         Frame::planar(&ffi::frame::planes(&self.picture), ticks)
     }
 }
 
 pub struct VideoDecoder {
-    decoder: ff::decoder::Video,
-    watch: Watch,
+    software: Software,
+    parameters: Parameters,
+    relay: Option<Relay>,
+    /// Whether NVDEC has given a frame, and whether the CPU has.
+    used: (bool, bool),
     time_base: Rational,
     rate: Rational,
     container_aspect: Option<Rational>,
@@ -45,44 +62,57 @@ pub struct VideoDecoder {
     ticks: Option<i64>,
     /// The latest interlaced frame's field order, and for how many more progressive frames it holds.
     interlacing: (FieldOrder, u32),
-    sequence_header: Option<Vec<u8>>,
-    /// Starts a new sequence, once the old one is drained.
-    waiting: Option<Packet>,
     /// For frames in a format that vidlane doesn't read, with what it takes and makes.
     repacker: Option<((Pixel, Size, Pixel), Repacker)>,
 }
 
 impl VideoDecoder {
     pub fn new(stream: &Stream<'_>, threads: Option<usize>) -> Result<Self, String> {
-        let codec = stream.parameters().id();
-        let open = || {
-            let mut decoder = Context::from_parameters(stream.parameters())?.decoder();
-            decoder.set_packet_time_base(stream.time_base());
-            let watch = Watch::on(&mut decoder);
-            let mut options = ffi::input::decoder_limits();
-            options.set("threads", &threads.unwrap_or(0).to_string());
-            Ok((decoder.open_as_with(codec, options)?.video()?, watch))
-        };
-        let (decoder, watch) =
-            open().map_err(|error| format!("its {} video can't be decoded: {}", codec.name(), explain(error)))?;
-        // Only complaints about pictures count.
-        watch.take();
+        let time_base = from_ffmpeg(stream.time_base()).ok_or("its video has no clock")?;
         Ok(Self {
-            decoder,
-            watch,
-            time_base: from_ffmpeg(stream.time_base()).ok_or("its video has no clock")?,
             rate: usual_rate(stream),
             container_aspect: from_ffmpeg(ffi::input::pixel_aspect(stream)),
+            ..Self::for_packets(stream.parameters().clone(), time_base, threads.unwrap_or(0))?
+        })
+    }
+
+    /// For packets that come with no word on their rate or pixel aspect. With 0 threads, FFmpeg chooses.
+    pub fn for_packets(parameters: Parameters, time_base: Rational, threads: usize) -> Result<Self, String> {
+        let software = Software::new(&parameters, time_base, threads)
+            .map_err(|error| format!("its {} video can't be decoded: {}", parameters.id().name(), explain(error)))?;
+        Ok(Self {
+            software,
+            parameters,
+            relay: None,
+            used: (false, false),
+            time_base,
+            rate: UNKNOWN_RATE,
+            container_aspect: None,
             ticks: None,
             interlacing: (FieldOrder::Progressive, 0),
-            sequence_header: None,
-            waiting: None,
             repacker: None,
         })
     }
 
+    /// Lets NVDEC decode, whenever the accelerator agrees. It must come before the first packet.
+    pub fn accelerate(&mut self, accelerator: Box<dyn Accelerator>) -> Result<(), String> {
+        match Scanner::new(&self.parameters) {
+            Some(scanner) => self.relay = Some(Relay::new(self.parameters.clone(), scanner, accelerator)),
+            None if accelerator.insists() => {
+                return Err(relay::refusal(&format!("it is {}, and not H.264 or HEVC", self.parameters.id().name())));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// What has decoded the frames so far: `nvdec`, libavcodec's name for its decoder, or both with a `+`.
     pub fn name(&self) -> String {
-        ffi::input::decoder_name(&self.decoder)
+        match self.used {
+            (true, true) => format!("nvdec+{}", self.software.name()),
+            (true, false) => "nvdec".to_owned(),
+            (false, _) => self.software.name(),
+        }
     }
 
     pub fn rate(&self) -> Rational {
@@ -93,88 +123,65 @@ impl VideoDecoder {
         self.time_base
     }
 
-    /// Says so if frames go through libswscale.
-    pub fn remark(&self) -> Option<String> {
-        let ((from, _, to), _) = self.repacker.as_ref()?;
-        Some(format!("libswscale repacks {} as {}", name_of(*from), name_of(*to)))
+    /// Says so if frames go through libswscale, or can't go through NVDEC.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        let repacking = (self.repacker.iter())
+            .map(|((from, _, to), _)| format!("libswscale repacks {} as {}", name_of(*from), name_of(*to)));
+        let obstacle = self.relay.iter().flat_map(|relay| &relay.obstacle);
+        repacking.chain(obstacle.map(|why| format!("NVDEC isn't used, as {why}")))
     }
 
     /// Takes a packet, or `None` at the end. Every frame must have been received first.
     pub fn send(&mut self, packet: Option<Packet>, damage: &mut Damage) {
-        let sent = match packet {
-            // An empty packet would end the stream.
-            Some(packet) if packet.size() == 0 => Ok(()),
-            // The older MPEG decoders throw away the frame that they are holding back when the format changes.
-            Some(packet) if self.starts_another_sequence(&packet) => {
-                self.waiting = Some(packet);
-                self.decoder.send_eof()
-            }
-            Some(packet) => self.decoder.send_packet(&packet),
-            None => self.decoder.send_eof(),
-        };
-        if sent.is_err() {
-            self.note_failure(damage);
+        match &mut self.relay {
+            Some(relay) => relay.send(packet),
+            None => self.software.send(packet, damage),
         }
     }
 
     /// Decodes the next frame, or returns `None` if that takes another packet.
     pub fn receive(&mut self, damage: &mut Damage) -> Result<Option<Decoded>, String> {
-        let mut picture = frame::Video::empty();
-        // A decoder fails once for each bad packet that it holds. One that fails for ever has nothing more to give.
-        for _ in 0..256 {
-            match self.decoder.receive_frame(&mut picture) {
-                Err(ff::Error::Eof) if self.waiting.is_some() => {
-                    self.decoder.flush();
-                    let packet = self.waiting.take();
-                    self.send(packet, damage);
-                }
-                Err(ff::Error::Eof) if self.watch.take() => self.note_failure(damage),
-                Err(AGAIN | ff::Error::Eof) => break,
-                Err(_) => self.note_failure(damage),
-                Ok(()) => {
-                    // Many decoders patch a picture up, and say so only in the log.
-                    if self.watch.take() || picture.is_corrupt() || picture.has_decode_errors() {
-                        damage.note("a frame was decoded with errors");
-                    }
-                    return self.describe(picture).map(Some);
-                }
+        let relayed = match &mut self.relay {
+            Some(relay) => relay.receive(&mut self.software, damage)?,
+            None => self.software.receive(damage).map(Relayed::Host),
+        };
+        Ok(Some(match relayed {
+            None => return Ok(None),
+            Some(Relayed::Device { frame, pixels, ticks, model }) => {
+                self.used.0 = true;
+                let (input, ticks) = (self.describe(&model, pixels), self.time(ticks));
+                Decoded { input, ticks, loss: None, picture: model, device: Some(frame) }
             }
-        }
-        Ok(None)
+            Some(Relayed::Host(mut picture)) => {
+                self.used.1 = true;
+                let (ticks, loss) = (self.time(picture.timestamp()), loss_from(picture.format()));
+                let known = PixelFormat::from_ffmpeg(name_of(picture.format()));
+                let mut input = self.describe(&picture, known.unwrap_or(PixelFormat::I420));
+                if known.is_none() {
+                    input.pixels = self.repack(&mut picture, input.size)?;
+                }
+                Decoded { input, ticks, loss, picture: Arc::new(picture), device: None }
+            }
+        }))
     }
 
-    fn note_failure(&self, damage: &mut Damage) {
-        self.watch.take();
-        damage.note("a frame could not be decoded");
-    }
-
-    fn starts_another_sequence(&mut self, packet: &Packet) -> bool {
-        let Some(header) = sequence_header(self.decoder.id(), packet.data().unwrap_or_default()) else { return false };
-        self.sequence_header.replace(header.clone()).is_some_and(|before| before != header)
-    }
-
-    fn describe(&mut self, mut picture: frame::Video) -> Result<Decoded, String> {
+    /// A frame with no time of its own follows the one before.
+    fn time(&mut self, own: Option<i64>) -> i64 {
         let step = self.rate.inverse().rescale(1, self.time_base);
         let following = self.ticks.map_or(0, |ticks| ticks.saturating_add(step));
-        let ticks = *self.ticks.insert(picture.timestamp().unwrap_or(following));
+        *self.ticks.insert(own.unwrap_or(following))
+    }
 
-        let size = Size::new(picture.width(), picture.height());
-        let tags = colour::tags(&picture);
+    fn describe(&mut self, picture: &frame::Video, pixels: PixelFormat) -> Input {
+        let tags = colour::tags(picture);
         let aspect = self.container_aspect.or(from_ffmpeg(picture.aspect_ratio())).unwrap_or(Rational::ONE);
-        self.interlacing = match (picture.is_interlaced(), picture.is_top_first(), self.interlacing) {
-            (true, true, _) => (FieldOrder::TopFirst, PROGRESSIVE_RUN),
-            (true, false, _) => (FieldOrder::BottomFirst, PROGRESSIVE_RUN),
-            (false, _, (order, left @ 1..)) => (order, left - 1),
-            (false, ..) => (FieldOrder::Progressive, 0),
-        };
-        let loss = loss_from(picture.format());
-        let pixels = match PixelFormat::from_ffmpeg(name_of(picture.format())) {
-            Some(pixels) => pixels,
-            None => self.repack(&mut picture, size)?,
+        self.interlacing = match (fields_of(picture), self.interlacing) {
+            (FieldOrder::Progressive, (order, left @ 1..)) => (order, left - 1),
+            (FieldOrder::Progressive, _) => (FieldOrder::Progressive, 0),
+            (order, _) => (order, PROGRESSIVE_RUN),
         };
         let (fields, rate, time_base) = (self.interlacing.0, self.rate, self.time_base);
-        let input = Input { tags, aspect, fields, rate, time_base, ..Input::new(pixels, size.width, size.height) };
-        Ok(Decoded { input, ticks, loss, picture })
+        Input { tags, aspect, fields, rate, time_base, ..Input::new(pixels, picture.width(), picture.height()) }
     }
 
     /// Replaces the picture with one in the nearest format that vidlane reads.
@@ -207,26 +214,6 @@ fn loss_from(format: Pixel) -> Option<&'static str> {
         Kind { has_alpha: true, .. } => Some("the alpha channel is dropped"),
         Kind { depth: 17.., .. } => Some("samples are rounded to 16 bits"),
         Kind { subsampling: (0 | 2.., 1..), .. } => Some("chroma is resampled"),
-        _ => None,
-    }
-}
-
-/// The bytes that state the picture's format, if an MPEG-1, 2 or 4 packet starts with headers.
-fn sequence_header(codec: Id, packet: &[u8]) -> Option<Vec<u8>> {
-    let head = &packet[..packet.len().min(256)];
-    let after = |codes: std::ops::RangeInclusive<u8>| {
-        head.get(head.windows(4).position(|bytes| bytes[..3] == [0, 0, 1] && codes.contains(&bytes[3]))? + 4..)
-    };
-    match codec {
-        Id::MPEG1VIDEO | Id::MPEG2VIDEO => {
-            let size_and_shape = after(0xb3..=0xb3)?.get(..4)?;
-            let scan_and_chroma = after(0xb5..=0xb5).and_then(|extension| extension.get(1..2));
-            Some([size_and_shape, scan_and_chroma.unwrap_or_default()].concat())
-        }
-        Id::MPEG4 => {
-            let layer = after(0x20..=0x2f)?;
-            Some(layer[..layer.windows(3).position(|bytes| bytes == [0, 0, 1])?].to_vec())
-        }
         _ => None,
     }
 }

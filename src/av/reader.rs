@@ -11,8 +11,11 @@ use ffmpeg_next::{self as ff, Packet, Stream};
 use super::damage::Damage;
 use super::decoder::{Decoded, VideoDecoder};
 use super::demuxer::{Demuxer, RAW_HINT};
+use super::relay::Accelerator;
 use super::side_data::{Orientation, SideData};
 use super::span::{LeadIn, Span};
+use super::strays::Strays;
+use super::tail::Tail;
 use super::tracks::Tracks;
 use super::{Extras, MICROS, colour, ffi};
 use crate::error::{Error, Result};
@@ -51,6 +54,8 @@ pub struct Reader {
     video_stream: usize,
     lead_in: LeadIn,
     video: VideoDecoder,
+    strays: Strays,
+    tail: Option<Tail>,
     tracks: Tracks,
     span: Span,
     damage: Damage,
@@ -84,6 +89,7 @@ impl Reader {
         }
 
         let (video_stream, video) = (stream.index(), VideoDecoder::new(&stream, selection.threads).map_err(refuse)?);
+        let (strays, tail) = (Strays::new(video.time_base(), video.rate()), Tail::new(&stream.parameters()));
         let span = selection.span.aligned_to(video.time_base());
         let selection = Selection { span, ..selection };
         let mut left_out = Vec::new();
@@ -92,14 +98,27 @@ impl Reader {
         demuxer.approach(span.start);
         let lead_in = LeadIn::new(span.ticks(video.time_base()).start);
         let (path, damage, stage) = (path.to_owned(), Damage::default(), Stage::Reading);
-        Ok((Self { path, demuxer, video_stream, lead_in, video, tracks, span, damage, left_out, stage }, extras))
+        let reader =
+            Self { path, demuxer, video_stream, lead_in, video, strays, tail, tracks, span, damage, left_out, stage };
+        Ok((reader, extras))
+    }
+
+    /// Lets NVDEC decode, whenever the accelerator agrees. It must come before the first frame.
+    pub fn accelerate(&mut self, accelerator: Box<dyn Accelerator>) -> Result<()> {
+        self.video.accelerate(accelerator).map_err(|problem| Error::input(&self.path, problem))
+    }
+
+    /// The picture's size, as the header claims it.
+    pub fn claimed_size(&self) -> Size {
+        let (width, height) = ffi::input::picture_size(&self.video_stream());
+        Size::new(width, height)
     }
 
     /// Decodes the span's next frame, passing on the other tracks' packets that come before it.
     pub fn advance(&mut self, send: &mut dyn FnMut(TrackPacket)) -> Result<Option<Decoded>> {
         let Range { start, end } = self.span.ticks(self.video.time_base());
         while self.stage != Stage::PastTheSpan {
-            match self.video.receive(&mut self.damage).map_err(|problem| Error::input(&self.path, problem))? {
+            match self.receive()? {
                 Some(frame) if frame.ticks >= end => self.finish_tracks(send)?,
                 Some(frame) if frame.ticks < start && start > 0 => {}
                 Some(mut frame) => {
@@ -118,6 +137,11 @@ impl Reader {
     pub fn cut_at(&self) -> Option<i64> {
         let Range { start, end } = self.span.ticks(self.video.time_base());
         (self.stage == Stage::PastTheSpan).then_some(end - start)
+    }
+
+    /// For how many seconds the file goes on from the span's start, if it says.
+    pub fn stated_length(&self) -> Option<f64> {
+        Some(ffi::input::stated_duration(&self.demuxer.input)?.saturating_sub(self.span.start) as f64 / 1e6)
     }
 
     pub fn decoder_name(&self) -> String {
@@ -146,7 +170,7 @@ impl Reader {
     /// How the video is decoded and the tracks are carried, a line each.
     pub fn plan(&self) -> impl Iterator<Item = String> {
         let video = format!("stream {} is decoded with {}", self.video_stream, self.video.name());
-        std::iter::once(video).chain(self.video.remark()).chain(self.tracks.plan.iter().cloned())
+        std::iter::once(video).chain(self.video.remarks()).chain(self.tracks.plan.iter().cloned())
     }
 
     /// What of the input so far won't be in the output, a line each.
@@ -175,6 +199,18 @@ impl Reader {
         }
     }
 
+    /// The next frame, or `None` if that takes another packet.
+    fn receive(&mut self) -> Result<Option<Decoded>> {
+        let mut due = self.strays.pop(false);
+        while due.is_none() {
+            match self.video.receive(&mut self.damage).map_err(|problem| Error::input(&self.path, problem))? {
+                Some(frame) => due = self.strays.push(frame, &mut self.damage),
+                None => return Ok(self.strays.pop(self.stage == Stage::Draining)),
+            }
+        }
+        Ok(due)
+    }
+
     /// Takes one step towards the decoder's next packet.
     fn feed_decoder(&mut self, send: &mut dyn FnMut(TrackPacket)) -> Result<()> {
         if let Some(packet) = self.lead_in.pop() {
@@ -185,10 +221,16 @@ impl Reader {
         } else if let Some(packet) = self.demuxer.read(&mut self.damage)? {
             if packet.stream() != self.video_stream {
                 self.carry(packet, send);
-            } else if self.lead_in.push(packet) {
+                return Ok(());
+            }
+            self.tail.iter_mut().for_each(|tail| tail.follow(&packet));
+            if self.lead_in.push(packet) {
                 self.damage.forget();
             }
         } else {
+            if self.tail.take().is_some_and(|tail| tail.is_cut()) {
+                self.damage.note("the last frame is incomplete");
+            }
             self.stage = Stage::Decoding;
             self.lead_in.release();
             self.tracks.flush(&mut self.damage, send);

@@ -29,6 +29,8 @@ use crate::stage::Backend;
 pub struct Engine {
     config: EngineConfig,
     device: Device,
+    #[cfg(feature = "ffmpeg")]
+    nvdec: Arc<std::sync::OnceLock<Arc<crate::nvdec::Nvdec>>>,
 }
 
 #[derive(Clone)]
@@ -47,7 +49,12 @@ impl Engine {
             BackendChoice::Gpu => open_gpu(&config)?,
             BackendChoice::Auto => open_gpu(&config).unwrap_or_else(|why| Device::Cpu(Arc::default(), Some(why))),
         };
-        let engine = Self { config, device };
+        let engine = Self {
+            config,
+            device,
+            #[cfg(feature = "ffmpeg")]
+            nvdec: Default::default(),
+        };
         tracing::debug!("converting on the {engine}");
         Ok(engine)
     }
@@ -84,6 +91,13 @@ impl Engine {
             Device::Shared(backend) => Some(backend),
             _ => None,
         }
+    }
+
+    /// The decoders in the shared context, if there is one.
+    #[cfg(feature = "ffmpeg")]
+    pub(crate) fn nvdec(&self) -> Option<&Arc<crate::nvdec::Nvdec>> {
+        let Device::Shared(backend) = &self.device else { return None };
+        Some(self.nvdec.get_or_init(|| crate::nvdec::Nvdec::new(backend.clone())))
     }
 
     /// The GPU's name, or `CPU`.

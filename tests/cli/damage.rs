@@ -53,6 +53,44 @@ fn a_transport_stream_that_ends_between_its_packets_is_noticed_too() {
 }
 
 #[test]
+fn hevc_that_ends_within_a_picture_is_noticed_and_between_pictures_is_not() {
+    let studio = Studio::new();
+    let x265 = "-c:v libx265 -preset ultrafast -crf 5 -x265-params log-level=none:wpp=0:keyint=5:open-gop=0";
+    studio.ffmpeg(&format!("{PICTURE} -frames:v 7 {x265} in.ts"));
+    let whole = studio.read("in.ts");
+    for packet in &studio.ffprobe("-show_packets in.ts")["packets"].as_array().unwrap()[1..] {
+        let [start, size] = ["pos", "size"].map(|field| packet[field].as_str().unwrap().parse::<usize>().unwrap());
+        studio.write("cut.ts", &whole[..start]);
+        studio.transcode("cut.ts -o out.yuv -y --strict");
+        for kept in [size / 2, size - 188] {
+            studio.write("cut.ts", &whole[..start + kept / 188 * 188]);
+            let warnings = studio.transcode("cut.ts -o out.yuv -y")["warnings"].to_string();
+            assert!(warnings.contains("the last frame is incomplete"), "{kept} bytes of {packet}: {warnings}");
+        }
+    }
+}
+
+#[test]
+fn a_wild_time_is_named_and_repeats_no_frame() {
+    let studio = Studio::new();
+    studio.ffmpeg("-f lavfi -i testsrc2=s=64x64:r=25:d=1 -c:v mjpeg -cluster_size_limit 1 -write_crc32 0 in.mkv");
+    let whole = studio.read("in.mkv");
+    // Each frame has a cluster, whose time in milliseconds follows its name and size.
+    let clusters = (0..whole.len()).filter(|&at| whole[at..].starts_with(&[0x1f, 0x43, 0xb6, 0x75]));
+    let times: Vec<_> = clusters.map(|at| at + 8).collect();
+    for (wild, words) in [(10..11, "a frame's time was far off"), (10..13, "no frame is repeated from 0.36 s")] {
+        let mut bad = whole.clone();
+        for &at in &times[wild] {
+            assert_eq!(bad[at - 2..at], [0xe7, 0x82]);
+            bad[at] |= 0x80;
+        }
+        studio.write("bad.mkv", bad);
+        let report = studio.transcode("bad.mkv -o out.mkv -y --fps 25 --preset fast");
+        assert!(report["frames"] == 25 && report["warnings"].to_string().contains(words), "{report}");
+    }
+}
+
+#[test]
 fn broken_sound_costs_only_itself() {
     let studio = Studio::with_clip();
     studio.ffmpeg("-i in.mp4 -c copy in.ts");

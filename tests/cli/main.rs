@@ -6,6 +6,7 @@ mod batches;
 mod bench;
 mod caveats;
 mod damage;
+mod decoders;
 mod doctor;
 mod encoders;
 mod errors;

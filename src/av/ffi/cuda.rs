@@ -1,4 +1,4 @@
-//! Puts FFmpeg's NVENC and NVDEC wrappers in our context, on a stream of ours.
+//! Puts FFmpeg's NVENC wrappers in our context, on a stream of ours.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -83,18 +83,4 @@ impl DeviceFrames {
         unsafe { (*frame.as_mut_ptr()).hw_frames_ctx = self.0.share()? };
         Ok(())
     }
-}
-
-/// Makes a decoder that isn't open yet try NVDEC, on this stream.
-pub fn attach_to_decoder(decoder: &mut ff::codec::Context, stream: &Arc<Stream>) -> Result<(), ff::Error> {
-    // SAFETY: the decoder has no device yet, and frees the reference.
-    unsafe { (*decoder.as_mut_ptr()).hw_device_ctx = device(stream)?.share()? };
-    Ok(())
-}
-
-/// A device frame's copy on the host.
-pub fn download(decoded: &frame::Video) -> Result<frame::Video, ff::Error> {
-    let mut frame = frame::Video::empty();
-    // SAFETY: both frames are alive, and the empty one is allocated to fit.
-    check(unsafe { av_hwframe_transfer_data(frame.as_mut_ptr(), decoded.as_ptr(), 0) }).map(|_| frame)
 }

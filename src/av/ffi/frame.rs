@@ -57,6 +57,15 @@ pub fn tag_like(frame: &mut frame::Video, encoder: &ff::codec::Context) {
     (frame.sample_aspect_ratio, frame.quality) = (encoder.sample_aspect_ratio, encoder.global_quality);
 }
 
+/// Cuts off the margins that a decoder was told to leave on, and returns the left one and the top one.
+pub fn crop(frame: &mut frame::Video) -> Result<(u32, u32), ff::Error> {
+    // SAFETY: the frame is alive.
+    unsafe {
+        let corner = ((*frame.as_ptr()).crop_left as u32, (*frame.as_ptr()).crop_top as u32);
+        check(av_frame_apply_cropping(frame.as_mut_ptr(), AV_FRAME_CROP_UNALIGNED as i32)).map(|_| corner)
+    }
+}
+
 /// Each plane of a software frame, from its first byte in memory to its last, with its signed stride.
 pub fn planes(frame: &frame::Video) -> PerPlane<(&[u8], isize)> {
     let format = AVPixelFormat::from(frame.format());

@@ -4,11 +4,13 @@ use std::ffi::CStr;
 use std::path::Path;
 use std::ptr;
 
+use ffmpeg_next::codec::Parameters;
 use ffmpeg_next::ffi::*;
 use ffmpeg_next::format::context::{Input, StreamIo};
-use ffmpeg_next::{self as ff, Dictionary, Stream};
+use ffmpeg_next::packet::{Mut, Ref};
+use ffmpeg_next::{self as ff, Dictionary, Packet, Stream};
 
-use super::{OUT_OF_MEMORY, check, file_url};
+use super::{OUT_OF_MEMORY, bytes, check, file_url};
 use crate::video::MAX_SIDE;
 
 /// Keeps a decoder from allocating a picture beyond the largest allowed, whatever a header claims.
@@ -98,6 +100,29 @@ pub fn picture_size(stream: &Stream<'_>) -> (u32, u32) {
 pub fn pixel_aspect(stream: &Stream<'_>) -> ff::Rational {
     // SAFETY: the stream is alive.
     unsafe { (*stream.as_ptr()).sample_aspect_ratio }.into()
+}
+
+/// What the container says of a stream's codec, such as its parameter sets.
+pub fn extradata(parameters: &Parameters) -> &[u8] {
+    // SAFETY: the parameters own the bytes.
+    unsafe { bytes((*parameters.as_ptr()).extradata, (*parameters.as_ptr()).extradata_size) }
+}
+
+/// Whether a video stream's frames are shown in another order than they are decoded in.
+pub fn is_reordered(parameters: &Parameters) -> bool {
+    // SAFETY: the parameters are alive.
+    unsafe { (*parameters.as_ptr()).video_delay > 0 }
+}
+
+/// Whether a packet is to be decoded and its frame not shown, as before the start of an edit list.
+pub fn is_discarded(packet: &Packet) -> bool {
+    // SAFETY: the packet is alive.
+    unsafe { (*packet.as_ptr()).flags & AV_PKT_FLAG_DISCARD != 0 }
+}
+
+pub fn discard(packet: &mut Packet) {
+    // SAFETY: the packet is alive.
+    unsafe { (*packet.as_mut_ptr()).flags |= AV_PKT_FLAG_DISCARD };
 }
 
 /// The name of the decoder that is open in a context.

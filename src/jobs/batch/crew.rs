@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use super::{Batch, Item};
 use crate::engine::Engine;
 use crate::error::{Error, Result, Unavailable};
-use crate::jobs::transcode::{Report, Targets, Transcode};
+use crate::jobs::transcode::{Company, Report, Targets, Transcode, cores};
 use crate::os::{Draft, Signal, contain_panic};
 
 /// What is allowed for each job: enough for x264 at 2160p.
@@ -46,10 +46,6 @@ pub struct Finished<'a> {
 pub fn default_jobs() -> usize {
     let by_memory = available_memory().map_or(MOST_JOBS, |bytes| (bytes / MEMORY_PER_JOB) as usize);
     cores().min(by_memory).clamp(1, MOST_JOBS)
-}
-
-fn cores() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// What the system can give, within a container's limit. `None` where neither can be read.
@@ -151,6 +147,7 @@ impl<'a> Crew<'a> {
         *seat.stop.lock() = stop.clone();
         let mut settings = self.batch.settings.clone();
         settings.encoding.threads = self.threads_for(item);
+        settings.company = self.company_of(item);
         let mut watch = |report: &Report| {
             let share = report.expected_frames.map_or(0.0, |all| (report.frames as f64 / all.max(1) as f64).min(1.0));
             seat.bytes_done.store((share * item.bytes as f64) as u64, Relaxed);
@@ -163,6 +160,11 @@ impl<'a> Crew<'a> {
             job.run(self.engine, &stop, &mut report, &mut watch)
         });
         Finished { item, report, outcome, time: started.elapsed() }
+    }
+
+    fn company_of(&self, item: &Item) -> Company {
+        let share = self.unfinished_bytes.load(Relaxed) as f64 / self.seats.len() as f64;
+        Company { others: self.seats.len() - 1, work_ahead: (share / item.bytes.max(1) as f64 - 1.0).max(0.0) }
     }
 
     /// Jobs side by side use the cores better than a codec's own threads do. Only an item that would still be running

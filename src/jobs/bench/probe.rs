@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Workload;
-use crate::config::{Codec, Output};
+use crate::config::Output;
 use crate::engine::Wiring;
-use crate::error::Result;
 use crate::pipeline::Chosen;
-use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place};
+use crate::raw::Probe;
+use crate::stage::{EncodeRequest, Place};
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -41,9 +41,8 @@ impl Meter {
         workload.encoded(move |packet| meter.note(packet.pts())).map(Wiring::from).unwrap_or_else(|| {
             let meter = self.clone();
             Wiring::from(Output::callback(|_| {})).encoder(Box::new(move |request: &EncodeRequest| {
-                let pixels = request.format.pixels.for_hardware().unwrap_or(request.format.pixels);
-                let info = EncoderInfo::simple("none", Codec::H264.name(), pixels, place);
-                Ok(Chosen { encoder: Box::new(Probe { info, meter }), reason: "only conversion is measured".into() })
+                let encoder = Box::new(Probe::new(request, place, move |due| meter.note(due)));
+                Ok(Chosen { encoder, reason: "only conversion is measured".into() })
             }))
         })
     }
@@ -55,28 +54,5 @@ impl Meter {
 
     fn note(&self, due: i64) {
         self.0.lock().push(Arrival { due, done: now() });
-    }
-}
-
-/// Stands where NVENC would: it takes the same surfaces, waits for each, and gives an empty packet.
-struct Probe {
-    info: EncoderInfo,
-    meter: Meter,
-}
-
-impl Encoder for Probe {
-    fn info(&self) -> &EncoderInfo {
-        &self.info
-    }
-
-    fn encode(&mut self, picture: Picture, index: i64, keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
-        picture.wait()?;
-        self.meter.note(picture.stamp.ticks);
-        coded.push(Coded { data: Default::default(), index, decode_index: index, keyframe });
-        Ok(())
-    }
-
-    fn flush(&mut self, _coded: &mut Vec<Coded>) -> Result<()> {
-        Ok(())
     }
 }

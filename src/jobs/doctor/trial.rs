@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 use super::clip::{self, EXACT, FRAMES, SIZE, judge};
-use crate::av::{self, Reader};
+use crate::av::Reader;
 use crate::config::{Codec, Input, Output, Preset, RateControl, Transform};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::jobs::transcode::{DecoderChoice, Report, Settings, Transcode};
 use crate::os::{Interruptible, Signal};
 use crate::plan::Container;
 use crate::video::{Frame, Matrix, PixelFormat};
@@ -60,7 +61,10 @@ impl<'a> Trial<'a> {
     }
 
     pub fn round_trip(&self, engine: &Engine, configure: impl FnOnce(Output) -> Output) -> Result<String> {
-        let path = self.encode(engine, configure)?;
+        self.judge_file(self.encode(engine, configure)?)
+    }
+
+    fn judge_file(&self, path: &Path) -> Result<String> {
         let file = Interruptible::reader(path, self.stop).map_err(|cause| Error::input(path, cause.to_string()))?;
         let (mut reader, _) = Reader::open(path, file, Container::Matroska.into(), self.stop)?;
         let mut pictures = Vec::new();
@@ -92,8 +96,13 @@ impl<'a> Trial<'a> {
     }
 
     pub fn nvdec(&self, gpu: &Engine) -> Result<String> {
-        let context = gpu.context().expect("the engine is on the GPU, with the default of one context");
-        let luma = av::luma_from_nvdec(context, self.encode(gpu, |output| output)?)?;
-        judge(&luma.into_iter().map(|plane| vec![plane]).collect::<Vec<_>>())
+        let (input, output) = (self.encode(gpu, |output| output)?, &self.path.with_extension("y4m"));
+        let (settings, mut report) =
+            (&Settings { decoder: DecoderChoice::Nvdec, ..Settings::default() }, Report::default());
+        Transcode { input, output, settings }.run(gpu, &Signal::default(), &mut report, &mut |_| {})?;
+        if report.decoder.as_deref() != Some("nvdec") {
+            return Err(Error::SelfCheck("NVDEC found fault with a sound clip".into()));
+        }
+        self.judge_file(output)
     }
 }

@@ -1,5 +1,6 @@
 //! Transcodes one file. A file is just one more source for a pipeline: one that waits when the pipeline is full.
 
+mod decoding;
 mod fragments;
 mod hls;
 mod media;
@@ -12,6 +13,8 @@ mod targets;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+pub(super) use decoding::cores;
+pub use decoding::{Company, DecoderChoice};
 pub use raw::RawFormat;
 pub use settings::{Overrides, Rung, Settings};
 pub(super) use targets::Targets;
@@ -21,7 +24,9 @@ use crate::config::{Output, RateControl, Resize};
 use crate::engine::{Engine, Transcoded, Wiring};
 use crate::error::{Error, Result};
 use crate::os::{self, Signal};
-use crate::pipeline::{Pipeline, Prepared};
+use crate::pipeline::{Chosen, Pipeline, Prepared};
+use crate::raw::Probe;
+use crate::stage::Place;
 use crate::video::Transfer;
 
 /// One input, and what to make of it.
@@ -77,8 +82,8 @@ impl Transcode<'_> {
         }
         targets.check(settings)?;
 
-        let mut opened = source::open(self.input, settings, &targets, stop)?;
-        (report.decoder, report.expected_frames) = (Some(opened.decoder.clone()), opened.expected_frames);
+        let mut opened = source::open(self.input, engine, settings, &targets, stop)?;
+        (report.decoder, report.expected_frames) = (Some(opened.source.decoder()), opened.expected_frames);
         report.warn(self.left_out(&opened));
         let prepared = self.prepare(engine, &targets, &mut opened, report)?;
         watch(report);
@@ -86,21 +91,27 @@ impl Transcode<'_> {
             return Ok(());
         }
 
-        if let Some(folder) = self.output.parent().filter(|_| settings.makes_folders) {
+        if let Some(folder) = self.output.parent().filter(|_| settings.makes_folders && !settings.no_encoder) {
             fs::create_dir_all(folder).map_err(|cause| Error::writing(self.output, &cause))?;
         }
         let outcome = self.pump(&mut *opened.source, prepared, stop, report, watch);
+        report.decoder = Some(opened.source.decoder());
         report.warn(self.left_out(&opened));
         if !settings.strict {
             report.warn(opened.source.damage().iter().map(|fault| format!("the input is damaged: {fault}")));
         }
-        outcome.and_then(|()| hls::write_playlists(&targets, settings.overwrite))
+        outcome.and_then(
+            |()| if settings.no_encoder { Ok(()) } else { hls::write_playlists(&targets, settings.overwrite) },
+        )
     }
 
     /// What of the input so far won't be in the output, a line each.
     fn left_out(&self, opened: &Opened) -> Vec<String> {
         let Settings { encoding, rate, .. } = self.settings;
         let mut lines = opened.source.left_out();
+        if self.settings.decoder == DecoderChoice::Nvdec && opened.source.decoder() != "nvdec" {
+            lines.push("the CPU took over from NVDEC where the video is damaged or odd (-vv says why)".to_owned());
+        }
         if encoding.rate_control == RateControl::Lossless {
             let losses = (opened.source.losses().into_iter())
                 .chain(rate.map(|_| "frames are dropped or repeated to keep the rate"))
@@ -133,6 +144,9 @@ impl Transcode<'_> {
             fs::metadata(self.input).ok().filter(|file| file.is_file() && !os::is_standard_stream(self.input));
         let modified = source_file.and_then(|file| file.modified().ok());
         let wire = |rendition: &targets::Rendition| {
+            if self.settings.no_encoder {
+                return unencoded(self.output_for(rendition, opened), engine);
+            }
             let transcoded = Transcoded { container: targets.container, modified, extras: opened.extras.clone() };
             Wiring::from(self.output_for(rendition, opened)).transcoded(transcoded)
         };
@@ -194,6 +208,15 @@ impl Transcode<'_> {
         running.0.abort();
         outcome.and(report.count(&running.0))
     }
+}
+
+/// An output that is converted as it would be for NVENC, and goes no further.
+fn unencoded(mut output: Output, engine: &Engine) -> Wiring {
+    output.destination = Output::callback(|_| {}).destination;
+    let place = if engine.uses_gpu() { Place::Device } else { Place::Host };
+    Wiring::from(output).encoder(Box::new(move |request| {
+        Ok(Chosen { encoder: Box::new(Probe::new(request, place, drop)), reason: "none was asked for".into() })
+    }))
 }
 
 impl Report {

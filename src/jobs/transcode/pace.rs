@@ -10,6 +10,11 @@ use crate::video::{FieldOrder, Rational};
 /// Keeps rounding from deciding on which side of a whole number a time falls.
 const HAIR: f64 = 1e-6;
 
+/// In seconds: a pause that is always filled, the longest in a file that states no length, and the longest of all.
+const BRIEF_PAUSE: f64 = 2.0;
+const LONGEST_UNVOUCHED_PAUSE: f64 = 60.0;
+const LONGEST_PAUSE: f64 = 3600.0;
+
 /// Deals the evenly spaced places of a steady rate out to frames.
 pub struct Cadence {
     rate: Rational,
@@ -56,6 +61,24 @@ impl Cadence {
         self.next_place = Some(places.end);
         places
     }
+
+    /// One place for the next frame, which begins at this second. The frame after it goes to its own time.
+    pub fn one_place(&mut self, from: f64) -> Range<i64> {
+        let first = self.places(from..from).start;
+        self.next_place = None;
+        first..first.saturating_add(1)
+    }
+}
+
+/// Whether a frame may really be shown for these seconds, in a file of this length. If not, a time is probably wrong,
+/// and repeating the frame could take for ever.
+pub fn is_believable(shown: &Range<f64>, length: Option<f64>) -> bool {
+    let longest = match length {
+        Some(length) if shown.end <= length + BRIEF_PAUSE => LONGEST_PAUSE,
+        Some(_) => BRIEF_PAUSE,
+        None => LONGEST_UNVOUCHED_PAUSE,
+    };
+    shown.end - shown.start <= longest
 }
 
 /// How far frames would move if they were shown at a steady rate.
@@ -99,6 +122,14 @@ mod tests {
     fn rounded_times_cause_no_stutter() {
         assert_eq!(dealt(30, &[0, 17, 33, 50, 67, 83, 100, 117, 133]), [0, 2, 4, 6]);
         assert_eq!(dealt(60, &[0, 33, 67, 100]), [0, 0, 1, 1, 2, 2]);
+    }
+
+    #[test]
+    fn a_long_pause_is_believed_only_if_the_file_vouches_for_it() {
+        assert!(is_believable(&(5.0..600.0), Some(700.0)) && is_believable(&(5.0..50.0), None));
+        assert!(is_believable(&(800.0..801.0), Some(700.0)), "the stated length may be what is wrong");
+        assert!(!is_believable(&(5.0..50.0), Some(10.0)) && !is_believable(&(5.0..600.0), None));
+        assert!(!is_believable(&(5.0..1e6), Some(2e6)));
     }
 
     #[test]

@@ -79,7 +79,6 @@ impl RawSource {
             orientation: Default::default(),
             hdr: Default::default(),
             extras: Default::default(),
-            decoder: Codec::Raw.name().to_owned(),
             expected_frames: (wanted.end < i64::MAX).then(|| wanted.end.abs_diff(wanted.start)),
             plan: vec![format!("raw frames of {frame_bytes} bytes")],
             source: Box::new(Self {
@@ -153,6 +152,10 @@ impl Source for RawSource {
             _ => self.damage.push(fault),
         }
         Ok(false)
+    }
+
+    fn decoder(&self) -> String {
+        Codec::Raw.name().to_owned()
     }
 
     fn damage(&self) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::RawFormat;
+use super::{Company, DecoderChoice, RawFormat};
 use crate::av::Span;
 use crate::config::{Encoding, Input, RateControl, Resize, Transform};
 use crate::error::{Error, Result};
@@ -18,6 +18,8 @@ pub struct Settings {
     /// For an input that is nothing but frames.
     pub raw: Option<RawFormat>,
     pub overrides: Option<Overrides>,
+    pub decoder: DecoderChoice,
+    pub company: Company,
     pub span: Span,
     /// Frames are dropped and repeated to come at this steady rate.
     pub rate: Option<Rational>,
@@ -37,6 +39,8 @@ pub struct Settings {
     pub strict: bool,
     /// Stops once the plan is known, and writes nothing.
     pub dry_run: bool,
+    /// Decodes and converts, but encodes and writes nothing. It is for measuring.
+    pub no_encoder: bool,
 }
 
 /// One size of a ladder. It prints as that size.
@@ -49,6 +53,9 @@ pub struct Rung {
 impl Settings {
     /// Refuses what is wrong whatever the input.
     pub fn check(&self) -> Result<()> {
+        if self.raw.is_some() && self.decoder == DecoderChoice::Nvdec {
+            return Err(Error::config("decoder", "raw frames need none (leave it out)"));
+        }
         let mut sizes = Vec::new();
         for rung in &self.ladder {
             if sizes.contains(&rung.size) {

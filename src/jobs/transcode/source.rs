@@ -8,6 +8,7 @@ use super::raw::RawSource;
 use super::{Settings, Targets};
 use crate::av::{Extras, Orientation};
 use crate::config::Input;
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::os::{Interruptible, Signal};
 use crate::pipeline::{Feed, Refused, TrackFeed};
@@ -17,6 +18,9 @@ use crate::video::{HdrMetadata, Rational};
 pub trait Source {
     /// Sends the next frame, and whatever comes with it to each output. Returns `false` at the end.
     fn send_next(&mut self, feed: &mut Feed, tracks: &[TrackFeed]) -> Result<bool>;
+
+    /// What has decoded the frames so far.
+    fn decoder(&self) -> String;
 
     /// What has been wrong with the input so far, a line each.
     fn damage(&self) -> Vec<String>;
@@ -42,12 +46,11 @@ pub struct Opened {
     pub orientation: Orientation,
     pub hdr: HdrMetadata,
     pub extras: Extras,
-    pub decoder: String,
     pub expected_frames: Option<u64>,
     pub plan: Vec<String>,
 }
 
-pub fn open(path: &Path, settings: &Settings, targets: &Targets, stop: &Signal) -> Result<Opened> {
+pub fn open(path: &Path, engine: &Engine, settings: &Settings, targets: &Targets, stop: &Signal) -> Result<Opened> {
     if path.is_dir() {
         return Err(Error::input(path, "it is a folder (name a file)"));
     }
@@ -60,7 +63,7 @@ pub fn open(path: &Path, settings: &Settings, targets: &Targets, stop: &Signal) 
     }
     let mut opened = match settings.raw {
         Some(format) => RawSource::open(path, file, format, settings)?,
-        None => MediaSource::open(path, file, targets, settings, stop)?,
+        None => MediaSource::open(path, file, engine, targets, settings, stop)?,
     };
     if settings.rate.is_some() {
         let (from, to) = (opened.own_rate, opened.input.rate);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use vidlane::internal::av::Span;
 use vidlane::internal::config::Encoding;
-use vidlane::internal::jobs::transcode::{RawFormat, Rung, Settings};
+use vidlane::internal::jobs::transcode::{DecoderChoice, RawFormat, Rung, Settings};
 use vidlane::internal::plan::Container;
 use vidlane::internal::video::{Rational, Size};
 use vidlane::{BackendChoice, Codec, Engine, EngineConfig, PixelFormat, Preset, RateControl};
@@ -18,6 +18,9 @@ use crate::values::{self, BACKENDS, one_of};
 const CODECS: &[(&str, Codec)] =
     &[("h264", Codec::H264), ("hevc", Codec::Hevc), ("h265", Codec::Hevc), ("av1", Codec::Av1), ("ffv1", Codec::Ffv1)];
 const PRESETS: &[(&str, Preset)] = &[("fast", Preset::Fast), ("balanced", Preset::Balanced), ("best", Preset::Best)];
+
+const DECODERS: &[(&str, DecoderChoice)] =
+    &[("auto", DecoderChoice::Auto), ("nvdec", DecoderChoice::Nvdec), ("cpu", DecoderChoice::Cpu)];
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -58,6 +61,14 @@ pub struct Args {
     /// Where frames are converted; `gpu` never falls back
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = one_of(BACKENDS))]
     backend: BackendChoice,
+
+    /// What decodes the video; `auto` picks the faster, and `nvdec` fails on a video that NVDEC refuses
+    #[arg(long, default_value = "auto", ignore_case = true, value_parser = one_of(DECODERS))]
+    decoder: DecoderChoice,
+
+    /// For benchmarks: decode and convert, but encode and write nothing
+    #[arg(long, hide = true)]
+    no_encoder: bool,
 
     /// Fail on a damaged input, instead of saving what can be decoded
     #[arg(long)]
@@ -194,6 +205,8 @@ impl Args {
         Settings {
             raw: self.raw.format(),
             overrides: Some(Arc::new(move |input| source.apply(input))),
+            decoder: self.decoder,
+            company: Default::default(),
             span: Span::new(kept.start.unwrap_or_default(), kept.duration),
             rate: kept.fps.map(|rate| Rational::reduced(rate.num.into(), rate.den.into())),
             no_audio: kept.no_audio,
@@ -207,6 +220,7 @@ impl Args {
             makes_folders: false,
             strict: self.strict,
             dry_run: self.dry_run,
+            no_encoder: self.no_encoder,
         }
     }
 }
