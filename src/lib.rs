@@ -51,11 +51,11 @@ mod video;
 
 pub use config::{
     Chroma, Codec, Deinterlace, EncoderChoice, Filter, Input, Output, Preset, RateControl, Rotation, SegmentFormat,
-    Segments, ToneMapping, Transform, redact_url,
+    Segments, ToneMapping, Transform, WhenFull, redact_url,
 };
 pub use engine::{BackendChoice, Contexts, Engine, EngineConfig};
 pub use error::{Error, Result, Unavailable};
-pub use pipeline::{Feed, Lease, Pipeline, Refused};
+pub use pipeline::{Buffer, BufferFrame, ConvertedFrame, Feed, Lease, Pipeline, Refused};
 pub use stage::{OutputStats, Refusals, Stats};
 pub use video::{
     BadFrame, Curve, FieldOrder, Frame, Matrix, Packet, Pattern, PixelFormat, Primaries, Range, RawPacking, Sensor,

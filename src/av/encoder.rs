@@ -34,6 +34,10 @@ fn find(name: &str) -> Result<ff::codec::Video> {
 
 /// Opens the encoder with this name. With a context, an NVENC wrapper reads device surfaces.
 pub fn open_encoder(name: &str, context: Option<&Arc<Context>>, request: &EncodeRequest) -> Result<Box<dyn Encoder>> {
+    Ok(Box::new(open(name, context, request)?))
+}
+
+fn open(name: &str, context: Option<&Arc<Context>>, request: &EncodeRequest) -> Result<LibraryEncoder> {
     let codec = find(name)?;
     let family = Family::of(name, ffi::traits_of(codec.id()).always_lossless);
     let mut options = tuning::options(name, family, request)?;
@@ -82,7 +86,8 @@ pub fn open_encoder(name: &str, context: Option<&Arc<Context>>, request: &Encode
     let hdr = request.codec.and_then(|codec| HdrUnits::new(codec, &info.hdr));
     info.headers = Bytes::copy_from_slice(ffi::output::extradata(&encoder));
     info.native = Some(Arc::new(Mutex::new(Parameters::from(&encoder))));
-    Ok(Box::new(LibraryEncoder { encoder, intake, info, hdr, packets: 0, reorders: None }))
+    let retunable = (family == Family::X264 && asked.is_empty()).then(|| request.clone());
+    Ok(LibraryEncoder { encoder, intake, info, hdr, packets: 0, reorders: None, retunable })
 }
 
 /// The planar format, or its semi-planar twin, if the encoder takes either.
@@ -138,6 +143,8 @@ struct LibraryEncoder {
     packets: i64,
     /// Learnt from the first packet.
     reorders: Option<i64>,
+    /// What it was asked for, if its bit rate can change.
+    retunable: Option<EncodeRequest>,
 }
 
 impl LibraryEncoder {
@@ -202,6 +209,24 @@ impl Encoder for LibraryEncoder {
             self.encoder.send_frame(&frame)
         });
         sent.and_then(|()| self.collect(coded)).map_err(|error| self.failure(error))
+    }
+
+    fn can_set_bitrate(&self) -> bool {
+        self.retunable.is_some()
+    }
+
+    fn set_bitrate(&mut self, bits: u64, coded: &mut Vec<Coded>) -> Result<()> {
+        let request = self.retunable.as_mut().expect("only an encoder that can is asked");
+        request.settings.set_bitrate(bits);
+        if request.settings.rate_control == RateControl::ConstantBitrate(bits) {
+            ffi::set_constant_bitrate(&mut self.encoder, bits);
+            return Ok(());
+        }
+        // x264 can't change an average, so a new one takes over. Its headers differ at most in the level.
+        let mut successor = open(&self.info.name, None, request)?;
+        self.flush(coded)?;
+        std::mem::swap(&mut self.encoder, &mut successor.encoder);
+        Ok(())
     }
 
     fn flush(&mut self, coded: &mut Vec<Coded>) -> Result<()> {

@@ -167,6 +167,21 @@ impl Encoding {
         (self.keyframe_interval.as_secs_f64() * rate.as_f64()).round().clamp(1.0, f64::from(1 << 30)) as u32
     }
 
+    /// The bits a second that are aimed at, if any are.
+    pub fn bitrate(&self) -> Option<u64> {
+        match self.rate_control {
+            RateControl::Bitrate(bits) | RateControl::ConstantBitrate(bits) => Some(bits),
+            _ => None,
+        }
+    }
+
+    /// Changes that number, and keeps the mode.
+    pub fn set_bitrate(&mut self, wanted: u64) {
+        if let RateControl::Bitrate(bits) | RateControl::ConstantBitrate(bits) = &mut self.rate_control {
+            *bits = wanted;
+        }
+    }
+
     /// Checks the settings for a codec; `None` stands for one that only libavcodec knows.
     pub fn check(&self, codec: Option<Codec>) -> Result<()> {
         match self.rate_control {

@@ -8,6 +8,18 @@ use crate::video::{
 
 const MAX_QUEUE_DEPTH: usize = 4096;
 
+/// Which frame is lost when one is offered that can't wait, and the queue is full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// The one that is offered is refused.
+    #[default]
+    DropNewest,
+    /// The oldest in the queue makes room for it, however it was pushed, so the outputs resume at the present. The new
+    /// frame is still refused if every slot is on lease or being converted.
+    DropOldest,
+}
+
 /// The frames that a pipeline will be given.
 ///
 /// Colour that isn't stated is guessed as players do: BT.601 below 720 lines and BT.709 from there, limited range for
@@ -25,6 +37,7 @@ pub struct Input {
     pub(crate) time_base: Rational,
     pub(crate) lease_stride: Option<isize>,
     pub(crate) queue_depth: usize,
+    pub(crate) when_full: WhenFull,
     pub(crate) sound: Option<SoundFormat>,
 }
 
@@ -42,6 +55,7 @@ impl Input {
             time_base: Rational::new(1, 1_000_000),
             lease_stride: None,
             queue_depth: 8,
+            when_full: WhenFull::default(),
             sound: None,
         }
     }
@@ -61,6 +75,11 @@ impl Input {
     /// How many frames may wait for conversion, or be on lease, before more are refused. The default is 8.
     pub fn queue_depth(self, frames: usize) -> Self {
         Self { queue_depth: frames, ..self }
+    }
+
+    /// What a full queue drops. The default is the newest frame.
+    pub fn when_full(self, when_full: WhenFull) -> Self {
+        Self { when_full, ..self }
     }
 
     /// The stride of a [`Lease`](crate::Lease)'s buffer. By default its rows have no padding.
@@ -122,6 +141,22 @@ impl Input {
     pub(crate) fn lease_layout(&self) -> Result<Layout> {
         let Some(stride) = self.lease_stride else { return Ok(Layout::aligned(self.pixels, self.size, 1)) };
         Layout::strided(self.pixels, self.size, stride).map_err(|bad| Error::config("stride", bad.to_string()))
+    }
+
+    /// Checks it as a later input of a pipeline that started with `first`.
+    pub(crate) fn check_after(&self, first: &Self) -> Result<()> {
+        self.check()?;
+        self.sensor.check(self.pixels)?;
+        let refuse = |field, problem| Err(Error::config(field, problem));
+        if self.time_base != first.time_base {
+            refuse("time base", format!("it must stay {} in mid-stream", first.time_base))
+        } else if self.queue_depth > first.queue_depth {
+            refuse("queue depth", format!("it can't grow beyond {} in mid-stream", first.queue_depth))
+        } else if self.sound.is_some() && self.sound != first.sound {
+            refuse("sound", "its format can't change in mid-stream (start another pipeline)".into())
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -125,6 +125,12 @@ impl Output {
         Self { buffer_bytes: bytes, ..self }
     }
 
+    /// Whether the output goes on as it is when the feed is [reconfigured](crate::Feed::reconfigure), with the new
+    /// frames fitted to its size. By default it starts afresh at theirs.
+    pub fn keep_format(self, keeps_format: bool) -> Self {
+        Self { keeps_format, ..self }
+    }
+
     /// What is done to the picture before it is encoded.
     pub fn transform(self, transform: Transform) -> Self {
         Self { transform, ..self }
@@ -176,6 +182,23 @@ impl Output {
     pub fn low_latency(mut self, wanted: bool) -> Self {
         self.encoding.low_latency = wanted;
         self
+    }
+
+    /// A copy to plan with, whose callbacks do nothing.
+    pub(crate) fn outline(&self) -> Self {
+        let outline = |destination: &Destination| match destination {
+            Destination::File(path) => Destination::File(path.clone()),
+            Destination::Segments(segments) => Destination::Segments(segments.clone()),
+            Destination::Live(address) => Destination::Live(address.clone()),
+            Destination::Callback(_) => Destination::Callback(Box::new(|_| {})),
+        };
+        Self {
+            destination: outline(&self.destination),
+            tees: self.tees.iter().map(outline).collect(),
+            encoding: self.encoding.clone(),
+            transform: self.transform.clone(),
+            ..*self
+        }
     }
 
     pub(crate) fn is_crash_safe(&self) -> bool {

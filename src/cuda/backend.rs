@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use cudarc::driver::sys;
 
 use super::cache::Cache;
 use super::lane::GpuLane;
 use super::{Check, Context, DeviceBuffer, Event, Hazard, PinnedBuffer};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::picture::Conversion;
 use crate::stage::{Backend, Fence, Lane, Memory, Place};
 
@@ -46,6 +47,12 @@ impl Backend for GpuBackend {
         // Spares every later call a push and a pop.
         // SAFETY: the context is alive, and the thread makes no call once it isn't.
         unsafe { cudarc::driver::result::ctx::set_current(self.context.raw()) }.check("make its context current")
+    }
+
+    fn fault(&self) -> Option<Error> {
+        // SAFETY: the default stream always exists, and asking after it neither waits nor queues anything.
+        let answer = self.context.run("tell its state", || unsafe { sys::cuStreamQuery(std::ptr::null_mut()) });
+        answer.err().filter(|error| matches!(error, Error::GpuFault { .. }))
     }
 
     fn allocate(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {

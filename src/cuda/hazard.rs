@@ -5,11 +5,12 @@
 //! poison.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::result;
 
-use super::{Event, Stream};
+use super::{Context, Event, Grid, Kernel, Ptx, Stream};
 use crate::error::Result;
 
 /// What a buffer holds while its stream sleeps.
@@ -57,4 +58,29 @@ impl Hazard {
         context.run("delay a stream", delay)?;
         Ok(!self.skip_wait)
     }
+}
+
+/// Runs a kernel that writes to an unmapped address, and returns once it has crashed. That ends CUDA for the process.
+pub fn crash_a_kernel(context: &Arc<Context>) -> Result<()> {
+    struct StrayWrite;
+
+    impl Ptx for StrayWrite {
+        fn key(&self) -> String {
+            self.name().into()
+        }
+
+        fn name(&self) -> &'static str {
+            "stray_write"
+        }
+
+        fn text(&self) -> String {
+            ".version 8.1\n.target sm_61\n.address_size 64\n.visible .entry stray_write(.param .u64 to) {\n\
+             .reg .u64 %to;\nld.param.u64 %to, [to];\nst.global.u64 [%to], %to;\nret;\n}\n"
+                .into()
+        }
+    }
+
+    let grid = Grid { blocks: [1; 3], threads: [1; 3], shared_bytes: 0 };
+    // SAFETY: the parameter is the kernel's. Nothing is ever mapped in the first page, so the write spoils nothing.
+    unsafe { Kernel::load(context, &StrayWrite)?.launch(&Stream::new(context)?, grid, &8u64) }
 }

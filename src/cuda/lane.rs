@@ -117,9 +117,11 @@ impl Lane for GpuLane {
         (staged.layout, staged.stamp) = (frame.layout, frame.stamp);
         let staged = staged.share();
         self.hold(&staged);
-        let upload = || {
+        let upload = || match frame.loan {
+            // SAFETY: both pictures are held, and the staging buffer has the layout that the feed chose for the loan.
+            Some(_) => unsafe { super::foreign::upload(&self.uploads, frame.read()?, &staged) },
             // SAFETY: both pictures are held, and the staging buffer is as long as the longest frame.
-            unsafe { copy(&self.uploads, frame.memory(), staged.memory(), frame.layout.bytes()) }
+            None => unsafe { copy(&self.uploads, frame.memory(), staged.memory(), frame.layout.bytes()) },
         };
         // SAFETY: it is held, and its only readers are the kernels, which wait just below.
         unsafe { Self::fenced(&self.uploads, &staged, self.hazard_at(Handover::Upload), upload) }?;

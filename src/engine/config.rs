@@ -37,6 +37,7 @@ pub struct EngineConfig {
     pub(super) cache_bytes: usize,
     pub(super) nvenc_library: Option<PathBuf>,
     pub(super) hazard: Option<Hazard>,
+    pub(super) fault_after: Option<u64>,
 }
 
 impl Default for EngineConfig {
@@ -47,6 +48,7 @@ impl Default for EngineConfig {
             cache_bytes: 1 << 30,
             nvenc_library: None,
             hazard: None,
+            fault_after: None,
         }
     }
 }
@@ -73,6 +75,12 @@ impl EngineConfig {
     #[doc(hidden)]
     pub fn nvenc_library(self, path: impl Into<PathBuf>) -> Self {
         Self { nvenc_library: Some(path.into()), ..self }
+    }
+
+    /// For tests: crashes a kernel once a pipeline has had so many frames. The CPU backend only gives the error.
+    #[doc(hidden)]
+    pub fn fault_after(self, frames: u64) -> Self {
+        Self { fault_after: Some(frames), ..self }
     }
 
     /// For tests: provokes a race on the GPU.

@@ -1,7 +1,10 @@
 //! Holds the context, and puts pipelines together. Only this module names concrete backends, encoders and writers.
 
+mod buffers;
 mod config;
 mod encoders;
+mod faulty;
+mod outfitter;
 mod outputs;
 mod sinks;
 
@@ -14,6 +17,7 @@ pub(crate) use outputs::Transcoded;
 pub use outputs::Wiring;
 
 use self::encoders::Hardware;
+use self::faulty::Faulty;
 use crate::config::{Input, Output};
 use crate::cpu::CpuBackend;
 use crate::cuda::{Context, Driver, Gpu, GpuBackend};
@@ -116,9 +120,13 @@ impl Engine {
             Device::Shared(gpu) => on_gpu(gpu.clone()),
             Device::PerPipeline(gpu) => on_gpu(gpu_backend(Context::private(gpu.clone())?, &self.config)),
         };
+        let backend = match self.config.fault_after {
+            Some(frames_left) => Arc::new(Faulty { inner: backend, frames_left, context: context.clone().ok() }),
+            None => backend,
+        };
         let hardware = Hardware { context, nvenc_library: self.config.nvenc_library.clone() };
         let parts = outputs.into_iter().zip(plans).map(|(wiring, plan)| wiring.into_parts(plan, &hardware));
-        Prepared::new(input, parts.collect(), backend, self.to_string())
+        Prepared::new(input, parts.collect(), backend, self.to_string(), Box::new(hardware))
     }
 }
 

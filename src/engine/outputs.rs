@@ -7,7 +7,7 @@ use super::encoders::{Hardware, library};
 use super::sinks;
 use crate::config::{EncoderChoice, Input, Output};
 use crate::error::{Error, Result};
-use crate::pipeline::{OpenEncoder, OutputParts};
+use crate::pipeline::{OpenEncoder, Outfitter, OutputParts};
 use crate::plan::{Container, OutputPlan};
 
 /// An output, with what only vidlane's own jobs, tests and benchmarks can add to it.
@@ -59,13 +59,11 @@ impl Wiring {
         if !plan.target.format.colour.transfer.is_hdr() {
             encoding.hdr = Default::default();
         }
-        let (hardware, candidates) = (hardware.clone(), plan.candidates.clone());
-        let open_encoder =
-            self.encoder.unwrap_or_else(|| Box::new(move |request| hardware.choose(&candidates, request)));
+        let open_encoder = self.encoder.unwrap_or_else(|| hardware.encoder(&plan));
         let name = self.output.destination.to_string();
-        let transform = plan.target.transform.clone();
+        let outline = Output { encoding, ..self.output.outline() };
         let sinks = sinks::plan(self.output, plan.container, self.transcoded);
-        OutputParts { name, plan, encoding, transform, open_encoder, sinks }
+        OutputParts { name, plan, outline, open_encoder, sinks }
     }
 }
 
@@ -77,11 +75,7 @@ pub(super) fn plan(input: &Input, outputs: &[Wiring]) -> Result<Vec<OutputPlan>>
     let mut paths = HashSet::new();
     let plans = outputs.iter().map(|wiring| {
         let output = &wiring.output;
-        let named_codec = match &output.encoding.encoder {
-            EncoderChoice::Named(name) => Some(library::codec_of_encoder(name)?),
-            _ => None,
-        };
-        let plan = OutputPlan::new(input, output, wiring.container()?, named_codec)?;
+        let plan = plan_one(input, output, wiring.container()?)?;
         // A transcode has checked its own files, whose folder it may not have made yet.
         let taken = if wiring.transcoded.is_some() { Vec::new() } else { sinks::check(output)? };
         if let Some(path) = taken.into_iter().find(|path| !paths.insert(path.clone())) {
@@ -90,4 +84,12 @@ pub(super) fn plan(input: &Input, outputs: &[Wiring]) -> Result<Vec<OutputPlan>>
         Ok(plan)
     });
     plans.collect()
+}
+
+pub(super) fn plan_one(input: &Input, output: &Output, container: Option<Container>) -> Result<OutputPlan> {
+    let named_codec = match &output.encoding.encoder {
+        EncoderChoice::Named(name) => Some(library::codec_of_encoder(name)?),
+        _ => None,
+    };
+    OutputPlan::new(input, output, container, named_codec)
 }

@@ -96,6 +96,7 @@ functions! {
     capability = nvEncGetEncodeCaps(Raw, GUID, *mut NV_ENC_CAPS_PARAM, *mut c_int) -> Status;
     preset = nvEncGetEncodePresetConfigEx(Raw, GUID, GUID, NV_ENC_TUNING_INFO, *mut NV_ENC_PRESET_CONFIG) -> Status;
     initialise = nvEncInitializeEncoder(Raw, *mut NV_ENC_INITIALIZE_PARAMS) -> Status;
+    reconfigure = nvEncReconfigureEncoder(Raw, *mut NV_ENC_RECONFIGURE_PARAMS) -> Status;
     set_streams = nvEncSetIOCudaStreams(Raw, Raw, Raw) -> Status;
     headers = nvEncGetSequenceParams(Raw, *mut NV_ENC_SEQUENCE_PARAM_PAYLOAD) -> Status;
     create_output = nvEncCreateBitstreamBuffer(Raw, *mut NV_ENC_CREATE_BITSTREAM_BUFFER) -> Status;

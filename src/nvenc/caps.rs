@@ -60,6 +60,7 @@ pub struct Caps {
     /// Whether the middle B-frame of a run can be a reference.
     pub middle_reference: bool,
     pub lookahead: bool,
+    pub changes_bitrate: bool,
 }
 
 impl Caps {
@@ -93,6 +94,7 @@ impl Caps {
             b_frames: ask(NV_ENC_CAPS_NUM_MAX_BFRAMES)?,
             middle_reference: ask(NV_ENC_CAPS_SUPPORT_BFRAME_REF_MODE)? & middle != 0,
             lookahead: ask(NV_ENC_CAPS_SUPPORT_LOOKAHEAD)? != 0,
+            changes_bitrate: ask(NV_ENC_CAPS_SUPPORT_DYN_BITRATE_CHANGE)? != 0,
         })
     }
 }

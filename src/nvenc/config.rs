@@ -20,6 +20,7 @@ pub struct Config {
     pub params: NV_ENC_INITIALIZE_PARAMS,
     pub encode: NV_ENC_CONFIG,
     pub structure: Structure,
+    pub changes_bitrate: bool,
 }
 
 /// How pictures depend on each other.
@@ -76,7 +77,12 @@ impl Config {
             enablePTD: 1,
             ..Default::default()
         };
-        Ok(Self { params, encode, structure })
+        Ok(Self { params, encode, structure, changes_bitrate: caps.changes_bitrate })
+    }
+
+    /// Takes over another request's rate control, and nothing else.
+    pub fn retune(&mut self, standard: Standard, request: &EncodeRequest) {
+        set_rate_control(&mut self.encode.rcParams, standard, request);
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Nvenc {
     shape: Shape,
     layout: Layout,
     info: EncoderInfo,
+    config: Config,
+    request: EncodeRequest,
 }
 
 /// A surface is registered when it is first seen, and is mapped while it is in flight.
@@ -55,7 +57,7 @@ struct Submitted {
 impl Nvenc {
     pub fn start(session: Rc<Session>, target: &Target, config: Config, request: &EncodeRequest) -> Result<Self> {
         session.initialise(config.params, config.encode)?;
-        let structure = config.structure;
+        let structure = &config.structure;
         let buffers = structure.buffers();
         let layout = surface_layout(&VideoFormat { pixels: target.pixels, ..request.format });
         let hdr = request.settings.hdr;
@@ -70,7 +72,7 @@ impl Nvenc {
             reorders: if target.standard == Standard::Av1 { 0 } else { structure.b_frames },
             headers: if request.global_headers { session.headers()? } else { Bytes::new() },
             hdr,
-            remark: structure.remark,
+            remark: structure.remark.clone(),
             native: None,
         };
         Ok(Self {
@@ -88,6 +90,8 @@ impl Nvenc {
             shape: Shape { format: target.format, size: request.format.size, pitch: layout.planes()[0].stride as u32 },
             layout,
             info,
+            config,
+            request: request.clone(),
         })
     }
 
@@ -205,6 +209,16 @@ impl Encoder for Nvenc {
             return Ok(());
         }
         self.drain_to(self.in_flight.len() - self.ready, |packet| coded.push(packet))
+    }
+
+    fn can_set_bitrate(&self) -> bool {
+        self.config.changes_bitrate
+    }
+
+    fn set_bitrate(&mut self, bits: u64, _coded: &mut Vec<Coded>) -> Result<()> {
+        self.request.settings.set_bitrate(bits);
+        self.config.retune(self.standard, &self.request);
+        self.session.reconfigure(self.config.params, self.config.encode)
     }
 
     fn flush(&mut self, coded: &mut Vec<Coded>) -> Result<()> {

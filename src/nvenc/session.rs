@@ -160,6 +160,15 @@ impl Session {
         Ok(())
     }
 
+    /// Changes the settings from the next picture on, with no keyframe.
+    pub fn reconfigure(&self, mut params: NV_ENC_INITIALIZE_PARAMS, mut config: NV_ENC_CONFIG) -> Result<()> {
+        params.encodeConfig = &mut config;
+        let version = NV_ENC_RECONFIGURE_PARAMS_VER;
+        let mut params = NV_ENC_RECONFIGURE_PARAMS { version, reInitEncodeParams: params, ..Default::default() };
+        // SAFETY: both structs outlive the call.
+        self.call("change its settings", |api, raw| unsafe { (api.reconfigure)(raw, &mut params) })
+    }
+
     /// The parameter sets.
     pub fn headers(&self) -> Result<Bytes> {
         let (mut buffer, mut length) = ([0u8; HEADER_ROOM], 0);

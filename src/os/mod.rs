@@ -3,6 +3,7 @@
 mod draft;
 mod signal;
 mod synced;
+mod threads;
 mod unix;
 
 use std::panic::{self, AssertUnwindSafe};
@@ -11,6 +12,7 @@ use std::thread::{self, JoinHandle};
 pub use draft::*;
 pub use signal::*;
 pub use synced::*;
+pub use threads::*;
 pub use unix::*;
 
 use crate::error::{Error, Result};

@@ -1,63 +1,133 @@
 //! What a pipeline's threads and handles share: its signals, its counts and its first error.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, Weak};
+use std::cell::Cell;
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use crossbeam_channel::Sender;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
-use super::Refused;
-use super::route::Arrival;
+use super::change::{Change, Command};
+use super::route::Target;
 use super::side::Side;
-use crate::error::Error;
+use super::source::{Arrival, Entrance, Gate, Intake, Source};
+use super::{Outfitter, Refused};
+use crate::config::Input;
+use crate::error::{Error, Result};
 use crate::os::Signal;
-use crate::stage::{Refusals, Stats, Tally};
+use crate::stage::{Backend, Fate, Refusals, Stats, Tally};
 
-/// The way into the first queue. A pusher holds the read lock while it copies, so closing waits for copies under way.
-/// Only closing ever takes the write lock, so a pusher that can't read knows that the feed is closed.
-pub type Gate = RwLock<Option<Sender<Arrival>>>;
+thread_local! {
+    /// The pipeline whose thread this is.
+    static SERVES: Cell<*const Control> = const { Cell::new(ptr::null()) };
+}
 
 pub struct Control {
-    /// Weak, so that the queue also disconnects when the last feed is dropped.
-    gate: Weak<Gate>,
+    pub backend: Arc<dyn Backend>,
+    pub outfitter: Box<dyn Outfitter>,
+    /// What the pipeline started with, which settled its time base, its sound and the length of its queue.
+    pub first_input: Input,
+    /// What it was last reconfigured for.
+    pub latest_input: Mutex<Input>,
+    /// As the pipeline thread last saw them.
+    pub targets: Mutex<Arc<[Target]>>,
+    /// Both are weak, so that the queue also disconnects when the last feed is dropped.
+    entrance: Weak<Entrance>,
+    gates: Mutex<Vec<Weak<Gate>>>,
+    commands: Sender<Command>,
     pub closed: Signal,
     pub aborted: Signal,
     pub side: Side,
     pub keyframe_wanted: AtomicBool,
     pub accepted: AtomicU64,
+    pub evicted: AtomicU64,
     pub rebased: AtomicU64,
     full: AtomicU64,
     bad_frame: AtomicU64,
     too_late: AtomicU64,
-    pub tallies: Vec<Arc<Tally>>,
-    working_outputs: AtomicUsize,
-    first_error: OnceLock<Error>,
+    pub tallies: RwLock<Vec<Arc<Tally>>>,
+    first_error: Mutex<Option<Error>>,
 }
 
 impl Control {
-    pub fn new(gate: &Arc<Gate>, tallies: Vec<Arc<Tally>>, aborted: Signal, side: Side) -> Arc<Self> {
+    pub fn new(
+        input: &Input,
+        backend: Arc<dyn Backend>,
+        outfitter: Box<dyn Outfitter>,
+        entrance: &Arc<Entrance>,
+        commands: Sender<Command>,
+        aborted: Signal,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            gate: Arc::downgrade(gate),
+            backend,
+            outfitter,
+            first_input: input.clone(),
+            latest_input: Mutex::new(input.clone()),
+            targets: Mutex::new(Arc::new([])),
+            entrance: Arc::downgrade(entrance),
+            gates: Mutex::default(),
+            commands,
             closed: Signal::default(),
             aborted,
-            side,
+            side: Side::new(input),
             keyframe_wanted: AtomicBool::new(false),
             accepted: AtomicU64::new(0),
+            evicted: AtomicU64::new(0),
             rebased: AtomicU64::new(0),
             full: AtomicU64::new(0),
             bad_frame: AtomicU64::new(0),
             too_late: AtomicU64::new(0),
-            working_outputs: AtomicUsize::new(tallies.len()),
-            tallies,
-            first_error: OnceLock::new(),
+            tallies: RwLock::default(),
+            first_error: Mutex::new(None),
         })
     }
 
-    /// Refuses further frames, wakes blocked pushers, and waits for copies under way.
+    /// Marks this thread as one that must never wait for the pipeline.
+    pub fn adopt_thread(&self) {
+        SERVES.set(self);
+    }
+
+    /// Fails in a callback, which would wait for itself.
+    pub fn check_may_wait(&self) -> Result<()> {
+        match ptr::eq(SERVES.get(), self) {
+            true => {
+                Err(Error::config("call", "a pipeline's callback can't wait for that pipeline (use another thread)"))
+            }
+            false => Ok(()),
+        }
+    }
+
+    /// Keeps the pipeline from ending, unless its feed is closed already.
+    pub fn hold_open(&self) -> Result<Arc<Entrance>> {
+        self.entrance.upgrade().filter(|_| !self.closed.is_raised()).ok_or_else(Self::ended)
+    }
+
+    pub fn ended() -> Error {
+        Error::config("call", "the pipeline has ended (start another)")
+    }
+
+    /// A gate for a new feed, which closes with the others.
+    pub fn gate(&self, source: Arc<Source>) -> Arc<Gate> {
+        let mut gates = self.gates.lock();
+        let gate = Arc::new(RwLock::new(self.hold_open().ok().map(|entrance| Intake { entrance, source })));
+        gates.retain(|gate| gate.strong_count() > 0);
+        gates.push(Arc::downgrade(&gate));
+        gate
+    }
+
+    /// Has the pipeline thread make a change after the frames accepted so far. It is sure to, as it is held open.
+    pub fn command(&self, _held: &Entrance, change: Change) {
+        drop(self.commands.send(Command { after: self.accepted.load(Relaxed), change }));
+    }
+
+    /// Refuses further frames, and wakes blocked pushers.
     pub fn close_feed(&self) {
         self.closed.raise();
-        if let Some(gate) = self.gate.upgrade() {
-            gate.write().take();
+        let gates = std::mem::take(&mut *self.gates.lock());
+        for gate in gates.iter().filter_map(Weak::upgrade) {
+            // Its slots are freed outside the lock.
+            let _intake = gate.write().take();
         }
     }
 
@@ -66,45 +136,74 @@ impl Control {
         self.close_feed();
     }
 
-    pub fn count_refusal(&self, refusal: &Refused) {
-        let counter = match refusal {
-            Refused::Full => &self.full,
-            Refused::BadFrame(_) => &self.bad_frame,
-            Refused::Closed => &self.too_late,
+    pub fn count_refusal(&self, refusal: &Refused, id: Option<u64>, ticks: Option<i64>) {
+        let (counter, fate) = match refusal {
+            Refused::Full => (&self.full, Fate::Full),
+            Refused::BadFrame(_) => (&self.bad_frame, Fate::BadFrame),
+            Refused::Closed => (&self.too_late, Fate::Closed),
         };
         counter.fetch_add(1, Relaxed);
+        self.side.note_lost(id, ticks, fate);
     }
 
-    /// Stops one output.
-    pub fn fail_output(&self, output: usize, error: Error) {
-        // An abort breaks off writes, and their errors would only hide it.
-        let error = self.aborted.check().err().unwrap_or(error);
-        if self.tallies[output].fail(&error) {
+    /// Drops a frame that was taken out of the queue again.
+    pub fn evict(&self, Arrival { frame, id, .. }: Arrival) {
+        self.keyframe_wanted.fetch_or(frame.stamp.keyframe, Relaxed);
+        self.evicted.fetch_add(1, Relaxed);
+        self.side.note_lost(id, Some(frame.stamp.ticks), Fate::Evicted);
+    }
+
+    /// How many frames have been refused or evicted.
+    pub fn lost(&self) -> u64 {
+        [&self.full, &self.bad_frame, &self.too_late, &self.evicted].iter().map(|count| count.load(Relaxed)).sum()
+    }
+
+    /// Stops one output, and closes the feed if it was the last that worked.
+    pub fn fail_output(&self, tally: &Arc<Tally>, error: Error) {
+        let error = match error {
+            // An abort breaks off writes, and their errors would only hide it.
+            _ if self.aborted.is_raised() => Error::Aborted,
+            // NVENC and FFmpeg have words of their own for a GPU that has faulted.
+            Error::Encoder { .. } | Error::Cuda { .. } => self.backend.fault().unwrap_or(error),
+            error => error,
+        };
+        let is_first = tally.fail(&error);
+        if is_first || matches!(error, Error::GpuFault { .. }) {
             self.report(error);
-            if self.working_outputs.fetch_sub(1, Relaxed) == 1 {
-                self.close_feed();
-            }
+        }
+        let tallies = self.tallies.read().clone();
+        let mut running = tallies.iter().filter(|tally| !tally.is_stopped());
+        if running.clone().any(|other| Arc::ptr_eq(other, tally)) && running.all(|tally| tally.has_failed()) {
+            self.close_feed();
         }
     }
 
-    /// Keeps an error for `finish` to return, if it is the first.
+    /// Keeps an error for `finish` to return, if it is the first. A GPU fault comes before all others.
     pub fn report(&self, error: Error) {
         tracing::debug!("{error}");
-        let _ = self.first_error.set(error);
+        let mut first = self.first_error.lock();
+        match error {
+            // From the threads of an output that could not be added.
+            Error::Aborted if !self.aborted.is_raised() => {}
+            Error::GpuFault { .. } => *first = Some(error),
+            _ => drop(first.get_or_insert(error)),
+        }
     }
 
-    pub fn first_error(&self) -> Option<&Error> {
-        self.first_error.get()
+    pub fn first_error(&self) -> Option<Error> {
+        self.first_error.lock().clone()
     }
 
     pub fn stats(&self) -> Stats {
-        let outputs: Vec<_> = self.tallies.iter().map(|tally| tally.counts()).collect();
-        // A frame may reach an output a moment before its pusher has counted it.
-        let accepted = outputs.iter().map(|counts| counts.admitted).fold(self.accepted.load(Relaxed), u64::max);
+        let outputs: Vec<_> = self.tallies.read().iter().map(|tally| tally.counts()).collect();
+        let evicted = self.evicted.load(Relaxed);
+        // A frame may reach an output, or be evicted, a moment before its pusher has counted it.
+        let reached = outputs.iter().filter_map(|counts| counts.reached()).max().unwrap_or(0);
+        let accepted = self.accepted.load(Relaxed).max(reached + evicted);
         let [full, bad_frame, closed] = [&self.full, &self.bad_frame, &self.too_late].map(|count| count.load(Relaxed));
         let refused = Refusals { full, bad_frame, closed };
         let (offered, rebased) = (accepted + refused.total(), self.rebased.load(Relaxed));
-        let feed = Stats { offered, accepted, refused, rebased, ..Stats::default() };
+        let feed = Stats { offered, accepted, refused, evicted, rebased, ..Stats::default() };
         Stats { outputs: outputs.into_iter().map(|counts| counts.with_feed(&feed)).collect(), ..feed }
     }
 }

@@ -9,7 +9,9 @@ use super::Control;
 use super::sink::Sinks;
 use crate::error::{Error, Result};
 use crate::os::{self, contain_panic};
-use crate::stage::{Backend, Coded, EncodeRequest, Encoder, EncoderInfo, Moment, Picture, Pool, Ticket, Timeline};
+use crate::stage::{
+    Backend, Coded, EncodeRequest, Encoder, EncoderInfo, Moment, Picture, Pool, Tally, Ticket, Timeline, VideoStream,
+};
 
 const PLACE: &str = "an encoder";
 
@@ -28,24 +30,51 @@ pub struct Job {
     pub picture: Picture,
     pub moment: Moment,
     pub ticket: Ticket,
+    /// The bit rate from this picture on, if it changes.
+    pub bitrate: Option<u64>,
 }
 
-/// What an encoder thread is given when its pipeline starts.
+/// An output's sinks, which each of its encoders hands to the next. They end when this is dropped.
+pub struct Baton {
+    sinks: Option<Sinks>,
+    /// Whether an encoder has had them.
+    is_used: bool,
+    /// The latest packet's decoding time.
+    decoded: Option<i64>,
+}
+
+impl Baton {
+    pub fn new(sinks: Sinks) -> Self {
+        Self { sinks: Some(sinks), is_used: false, decoded: None }
+    }
+}
+
+impl Drop for Baton {
+    fn drop(&mut self) {
+        if let Some(sinks) = self.sinks.take() {
+            sinks.end();
+        }
+    }
+}
+
+/// What an encoder thread is given when it starts.
 pub struct EncodeStage {
     pub output: usize,
     pub control: Arc<Control>,
+    pub tally: Arc<Tally>,
+    pub video: VideoStream,
     pub jobs: Receiver<Job>,
-    /// Each picture's ticket, and whether it was to be a keyframe.
-    pub timeline: Timeline<(Ticket, bool)>,
-    pub sinks: Sinks,
-    /// Keeps the surfaces allocated until the encoder has unregistered them.
-    pub _surfaces: Pool,
+    pub predecessor: Receiver<Baton>,
+    pub successor: Sender<Baton>,
+    /// Stay allocated until the encoder has unregistered them.
+    pub surfaces: Pool,
 }
 
 /// A thread with an open encoder, waiting for its pipeline to start. Dropping it closes the encoder.
 pub struct ReadyEncoder {
     pub info: EncoderInfo,
     pub reason: String,
+    pub can_set_bitrate: bool,
     thread: Option<(Sender<EncodeStage>, JoinHandle<()>)>,
 }
 
@@ -57,7 +86,7 @@ impl ReadyEncoder {
             match contain_panic(PLACE, || backend.adopt_thread().and_then(|()| open(&request))) {
                 Err(error) => drop(report.send(Err(error))),
                 Ok(Chosen { encoder, reason }) => {
-                    drop(report.send(Ok((encoder.info().clone(), reason))));
+                    drop(report.send(Ok((encoder.info().clone(), reason, encoder.can_set_bitrate()))));
                     if let Ok(stage) = started.recv() {
                         stage.run(encoder);
                     }
@@ -65,7 +94,9 @@ impl ReadyEncoder {
             }
         })?;
         match reported.recv().unwrap_or(Err(Error::Aborted)) {
-            Ok((info, reason)) => Ok(Self { info, reason, thread: Some((start, thread)) }),
+            Ok((info, reason, can_set_bitrate)) => {
+                Ok(Self { info, reason, can_set_bitrate, thread: Some((start, thread)) })
+            }
             Err(error) => {
                 drop(thread.join());
                 Err(error)
@@ -90,64 +121,88 @@ impl Drop for ReadyEncoder {
 }
 
 impl EncodeStage {
-    fn run(mut self, mut encoder: Box<dyn Encoder>) {
-        let outcome = contain_panic(PLACE, || self.encode_all(&mut *encoder));
-        if let Err(error) = &outcome {
-            self.control.fail_output(self.output, error.clone());
-        }
-        // The sinks can end their files while the encoder closes.
-        drop(self.timeline);
-        self.sinks.end();
+    fn run(self, mut encoder: Box<dyn Encoder>) {
+        self.control.adopt_thread();
+        // No baton comes from an encoder that has failed, and with it the output.
+        let baton =
+            self.predecessor.recv().ok().and_then(|mut baton| self.carry(&mut baton, &mut *encoder).then_some(baton));
+        // The sinks can end their files, or start the next, while the encoder closes.
+        let Self { control, jobs, successor, surfaces, .. } = self;
+        drop(baton.map(move |baton| successor.send(baton)));
         let closed = contain_panic(PLACE, || {
             drop(encoder);
             Ok(())
         });
-        closed.unwrap_or_else(|error| self.control.report(error));
-        self.jobs.iter().for_each(drop);
+        closed.unwrap_or_else(|error| control.report(error));
+        jobs.iter().for_each(drop);
+        drop(surfaces);
     }
 
-    fn encode_all(&mut self, encoder: &mut dyn Encoder) -> Result<()> {
-        let name = encoder.info().name.clone();
-        let tally = self.control.tallies[self.output].clone();
-        let mut coded = Vec::new();
-        while let Some(Job { picture, moment, ticket }) = self.control.aborted.receive(&self.jobs) {
-            if tally.has_failed() {
-                break;
-            }
+    /// Encodes this thread's stretch of the output, and returns whether all went well.
+    fn carry(&self, baton: &mut Baton, encoder: &mut dyn Encoder) -> bool {
+        let sinks = baton.sinks.as_mut().expect("a baton has its sinks until it is dropped");
+        if std::mem::replace(&mut baton.is_used, true) {
+            sinks.restart(self.video.clone());
+        }
+        let timeline = Timeline::new(self.video.timing).after(baton.decoded);
+        let mut stretch = Stretch { name: &self.video.encoder.name, timeline, sinks, coded: Vec::new() };
+        let outcome = contain_panic(PLACE, || self.encode_all(encoder, &mut stretch));
+        baton.decoded = stretch.timeline.decoded();
+        outcome.map_err(|error| self.control.fail_output(&self.tally, error)).is_ok()
+    }
+
+    fn encode_all(&self, encoder: &mut dyn Encoder, stretch: &mut Stretch) -> Result<()> {
+        let name = stretch.name;
+        while let Some(Job { picture, moment, ticket, bitrate }) = self.control.aborted.receive(&self.jobs) {
             let stamp = picture.stamp;
             let _span = tracing::trace_span!("encode", frame = stamp.id, output = self.output).entered();
-            let entered = self
-                .timeline
-                .enter(moment, stamp.id, (ticket, stamp.keyframe))
-                .map_err(|lost| Error::encoder(&name, lost))?;
+            if let Some(bits) = bitrate {
+                match encoder.set_bitrate(bits, &mut stretch.coded) {
+                    Ok(()) => self.tally.note_bitrate(bits),
+                    Err(error) => tracing::warn!("the bit rate stays as it was, as {error}"),
+                }
+            }
+            let entered = stretch.timeline.enter(moment, stamp.id, (ticket, stamp.keyframe));
+            let entered = entered.map_err(|lost| Error::encoder(name, lost))?;
             if entered.shortened {
                 tracing::warn!("the pause before frame {} is longer than the file can store, and was cut", stamp.id);
-                tally.count_shortened_pause();
+                self.tally.count_shortened_pause();
             }
-            let keyframe = self.sinks.wants_keyframe() || stamp.keyframe || entered.resumes;
-            let mut outcome = encoder.encode(picture, entered.index, keyframe, &mut coded);
+            let keyframe = stretch.sinks.wants_keyframe() || stamp.keyframe || entered.resumes;
+            let mut outcome = encoder.encode(picture, entered.index, keyframe, &mut stretch.coded);
             if outcome.is_ok() && self.jobs.is_empty() {
-                outcome = encoder.idle(&mut coded);
+                outcome = encoder.idle(&mut stretch.coded);
             }
-            self.deliver(&mut coded, &name).and(outcome)?;
+            stretch.deliver().and(outcome)?;
         }
 
         self.control.aborted.check()?;
         // Also after a failure upstream, as a recording keeps what the encoder still holds.
-        let outcome = encoder.flush(&mut coded);
-        self.deliver(&mut coded, &name).and(outcome)?;
-        match self.timeline.outstanding() {
+        let outcome = encoder.flush(&mut stretch.coded);
+        stretch.deliver().and(outcome)?;
+        match stretch.timeline.outstanding() {
             0 => Ok(()),
-            lost => Err(Error::encoder(&name, format!("it gave no packet for {lost} of its pictures"))),
+            lost => Err(Error::encoder(name, format!("it gave no packet for {lost} of its pictures"))),
         }
     }
+}
 
-    fn deliver(&mut self, coded: &mut Vec<Coded>, name: &str) -> Result<()> {
-        for coded in coded.drain(..) {
+/// The way from one encoder to the sinks.
+struct Stretch<'a> {
+    name: &'a str,
+    /// Each picture's ticket, and whether it was to be a keyframe.
+    timeline: Timeline<(Ticket, bool)>,
+    coded: Vec<Coded>,
+    sinks: &'a mut Sinks,
+}
+
+impl Stretch<'_> {
+    fn deliver(&mut self) -> Result<()> {
+        for coded in self.coded.drain(..) {
             let (packet, (ticket, keyframe_wanted)) =
-                self.timeline.leave(coded).map_err(|stray| Error::encoder(name, stray))?;
+                self.timeline.leave(coded).map_err(|stray| Error::encoder(self.name, stray))?;
             if keyframe_wanted && !packet.keyframe {
-                tracing::warn!("{name} ignored the request to make frame {} a keyframe", packet.id);
+                tracing::warn!("{} ignored the request to make frame {} a keyframe", self.name, packet.id);
             }
             self.sinks.send(packet, ticket);
         }

@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::select_biased;
 
-use super::control::Gate;
-use super::route::{Arrival, Route};
+use super::change::Change;
+use super::route::Route;
+use super::source::{Arrival, Gate, Intake, Source};
 use super::{Control, Lease};
-use crate::config::Input;
+use crate::config::{Input, WhenFull};
 use crate::cpu::copy::copy_picture;
 use crate::error::Result;
-use crate::stage::{Backend, Borrowed, Image, PictureMut, Pool, Stamp};
+use crate::stage::{Backend, Borrowed, PictureMut, Stamp};
 use crate::video::{BadFrame, Frame};
 
 /// Why a frame was not taken. Every refusal is counted in the pipeline's [`Stats`](crate::Stats).
@@ -36,10 +37,8 @@ pub enum Refused {
 /// Frames are encoded in the order in which their calls complete.
 #[derive(Clone)]
 pub struct Feed {
-    control: Arc<Control>,
+    pub(super) control: Arc<Control>,
     gate: Arc<Gate>,
-    route: Arc<Route>,
-    slots: Pool,
 }
 
 /// All that travels with a frame's pixels.
@@ -51,110 +50,148 @@ pub(super) struct Label {
 }
 
 impl Feed {
-    pub(super) fn new(control: Arc<Control>, gate: Arc<Gate>, route: Arc<Route>) -> Result<Self> {
-        Ok(Self { control, gate, slots: route.slots()?, route })
+    pub(super) fn new(control: Arc<Control>, source: Arc<Source>) -> Self {
+        Self { gate: control.gate(source), control }
     }
 
     /// Copies a frame and returns. It never waits, allocates or calls the driver, so it suits a capture callback.
     pub fn try_push(&self, frame: Frame<'_>) -> Result<(), Refused> {
-        self.counted(|| self.copy(frame, false))
+        self.copy(frame, false)
     }
 
     /// Copies a frame, first waiting for room. The frame then reaches every output, however slow.
     pub fn push(&self, frame: Frame<'_>) -> Result<(), Refused> {
-        self.counted(|| self.copy(frame, true))
+        self.copy(frame, true)
     }
 
     /// Lends a slot for the camera to fill, which spares the copy. Like [`try_push`](Self::try_push), it never waits.
     pub fn try_lease(&self) -> Result<Lease, Refused> {
-        self.counted(|| self.lend(false))
+        self.lend(false)
     }
 
     /// Lends a slot, first waiting for one. The frame then reaches every output, however slow.
     pub fn lease(&self) -> Result<Lease, Refused> {
-        self.counted(|| self.lend(true))
+        self.lend(true)
     }
 
-    /// A feed into the same pipeline for frames of another format or size, which are fitted to the outputs' size.
+    /// Tells the pipeline that the camera has changed its size, format, rate or field order. The next frames, from this
+    /// feed and its clones, must be as `input` says.
     ///
-    /// This one keeps working, and its slots are freed with its last clone. The time base can't change, nor the
-    /// queue get deeper. This allocates the new slots and may compile a kernel, so it can take a tenth of a second.
+    /// Each output ends its stream and starts one that suits the new frames, unless it
+    /// [keeps its format](crate::Output::keep_format). So `cam.mp4` is followed by `cam.2.mp4`, a segment by the next,
+    /// and a callback gets a keyframe with new parameter sets. An output that can't take the new frames fails alone.
+    ///
+    /// It doesn't wait or call the driver, so it suits a capture callback. While the pipeline makes its new slots,
+    /// kernels and encoders, up to a second's frames are kept in ordinary memory; any more are refused and counted.
+    ///
+    /// The time base and the sound can't change, nor the queue get deeper. An input that changes nothing costs nothing.
+    pub fn reconfigure(&self, input: Input) -> Result<()> {
+        if self.intake().is_ok_and(|intake| intake.source.input == input) {
+            return Ok(());
+        }
+        input.check_after(&self.control.first_input)?;
+        let source = Arc::new(Source::new(input.clone())?);
+        source.add_spares()?;
+        source.is_unannounced.store(true, Relaxed);
+
+        // The locks see to it that neither a frame nor an output that is planned for it comes before the command.
+        let mut latest = self.control.latest_input.lock();
+        let mut gate = self.gate.write();
+        let intake = gate.as_mut().ok_or_else(Control::ended)?;
+        let _former = std::mem::replace(&mut intake.source, source.clone());
+        self.control.command(&intake.entrance, Change::Input { source, _former });
+        *latest = input;
+        Ok(())
+    }
+
+    /// A second feed into the same pipeline, for frames of another format or size, which are fitted to the outputs'.
+    ///
+    /// This one keeps working. The time base can't change, nor the queue get deeper. This allocates the new slots and
+    /// may compile a kernel, so it can take a tenth of a second.
     pub fn with_input(&self, input: Input) -> Result<Self> {
-        input.check()?;
-        let route = Route::new(&input, self.route.targets.clone())?;
+        input.check_after(&self.control.first_input)?;
+        let (source, targets) = (Source::new(input)?, self.control.targets.lock().clone());
         // Here, so that compiling a kernel neither holds up the frames in the queue nor, if it fails, ends the pipeline.
-        route.park(route.take_lane()?);
-        Self::new(self.control.clone(), self.gate.clone(), route)
+        let route = Route::new(&source, targets, self.backend())?;
+        *source.idle_route.lock() = Some(route);
+        Ok(Self::new(self.control.clone(), Arc::new(source)))
     }
 
     /// Takes a frame that is in the GPU's memory, with no copy. It waits for room if it is `patient`.
     #[doc(hidden)]
     pub fn push_borrowed(&self, frame: Borrowed, ticks: i64, patient: bool) -> Result<(), Refused> {
-        self.counted(|| {
-            let mut slot = self.slot(patient)?;
+        self.offer(Label { ticks, id: None, patient }, |intake| {
+            let mut slot = self.slot(intake, patient)?;
             slot.borrowed = Some(frame);
-            self.send(slot, Label { ticks, id: None, patient }, |_| {})
+            Ok(slot)
         })
     }
 
     /// Where this pipeline converts.
     #[doc(hidden)]
     pub fn backend(&self) -> &dyn Backend {
-        &*self.route.targets.backend
-    }
-
-    pub(super) fn counted<T>(&self, offer: impl FnOnce() -> Result<T, Refused>) -> Result<T, Refused> {
-        offer().inspect_err(|refusal| self.control.count_refusal(refusal))
+        &*self.control.backend
     }
 
     fn copy(&self, frame: Frame<'_>, patient: bool) -> Result<(), Refused> {
-        let planes = frame.view(self.route.format.pixels, self.route.format.size)?;
-        self.send(self.slot(patient)?, Label { ticks: frame.ticks, id: frame.id, patient }, |slot| {
+        self.offer(Label { ticks: frame.ticks, id: frame.id, patient }, |intake| {
+            let Source { format, copy_layout, .. } = &*intake.source;
+            let planes = frame.view(format.pixels, format.size)?;
+            let mut slot = self.slot(intake, patient)?;
             let _span = tracing::trace_span!("copy", ticks = frame.ticks).entered();
-            slot.layout = self.route.copy_layout;
-            copy_picture(planes, slot.write(), self.route.targets.backend.place());
+            slot.layout = *copy_layout;
+            copy_picture(planes, slot.write(), self.backend().place());
+            Ok(slot)
         })
     }
 
     fn lend(&self, patient: bool) -> Result<Lease, Refused> {
-        let mut slot = self.slot(patient)?;
-        slot.layout = self.route.lease_layout;
-        Ok(Lease::new(self.clone(), slot, patient))
+        let lease = self.intake().and_then(|intake| {
+            let mut slot = self.slot(&intake, patient)?;
+            slot.layout = intake.source.lease_layout;
+            Ok(Lease::new(self.clone(), intake.source, slot, patient))
+        });
+        lease.inspect_err(|refusal| self.control.count_refusal(refusal, None, None))
     }
 
-    fn slot(&self, patient: bool) -> Result<PictureMut, Refused> {
-        if self.control.closed.is_raised() {
-            Err(Refused::Closed)
-        } else if let Some(slot) = self.slots.try_take() {
-            Ok(slot)
-        } else if patient {
-            self.slots.take_unless(self.control.closed.channel()).ok_or(Refused::Closed)
-        } else {
-            Err(Refused::Full)
+    fn intake(&self) -> Result<Intake, Refused> {
+        self.gate.read().clone().ok_or(Refused::Closed)
+    }
+
+    pub(super) fn slot(&self, Intake { entrance, source }: &Intake, patient: bool) -> Result<PictureMut, Refused> {
+        loop {
+            if let Some(slot) = source.slots.try_take() {
+                return Ok(slot);
+            } else if patient {
+                return source.slots.take_unless(self.control.closed.channel()).ok_or(Refused::Closed);
+            } else if source.input.when_full == WhenFull::DropNewest {
+                return Err(Refused::Full);
+            }
+            self.control.evict(entrance.oldest.try_recv().map_err(|_| Refused::Full)?);
         }
     }
 
-    /// Fills the slot and queues it, with the gate held open throughout.
-    pub(super) fn send(
+    /// Queues the slot that `fill` returns, or counts the refusal. `fill` may say that the slot is another source's.
+    pub(super) fn offer(
         &self,
-        mut slot: PictureMut,
         label: Label,
-        fill: impl FnOnce(&mut Image),
+        fill: impl FnOnce(&mut Intake) -> Result<PictureMut, Refused>,
     ) -> Result<(), Refused> {
+        let outcome = self.intake().and_then(|mut intake| self.send(fill(&mut intake)?, intake, label));
+        outcome.inspect_err(|refusal| self.control.count_refusal(refusal, label.id, Some(label.ticks)))
+    }
+
+    fn send(&self, mut slot: PictureMut, Intake { entrance, source }: Intake, label: Label) -> Result<(), Refused> {
         let Label { ticks, id, patient } = label;
         let control = &*self.control;
-        let gate = self.gate.try_read().ok_or(Refused::Closed)?;
-        let queue = gate.as_ref().ok_or(Refused::Closed)?;
-        fill(&mut slot);
         let keyframe = control.keyframe_wanted.swap(false, Relaxed);
         slot.stamp = Stamp { ticks, id: 0, keyframe };
 
-        // The queue has room for every slot of two feeds, so it fills only while many formats overlap.
-        let refused = match queue.try_send(Arrival { frame: slot, route: self.route.clone(), id, patient }) {
+        let refused = match entrance.newest.try_send(Arrival { frame: slot, source, id, patient }) {
             Ok(()) => None,
             Err(full) if patient => select_biased! {
                 recv(control.closed.channel()) -> _ => Some(Refused::Closed),
-                send(queue, full.into_inner()) -> sent => sent.err().map(|_| Refused::Closed),
+                send(entrance.newest, full.into_inner()) -> sent => sent.err().map(|_| Refused::Closed),
             },
             Err(_) => Some(Refused::Full),
         };
@@ -169,6 +206,7 @@ impl Feed {
 
 impl fmt::Debug for Feed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Feed").field("format", &self.route.format).finish_non_exhaustive()
+        let format = self.intake().map(|intake| intake.source.format);
+        f.debug_struct("Feed").field("format", &format.ok()).finish_non_exhaustive()
     }
 }

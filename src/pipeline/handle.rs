@@ -3,32 +3,54 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::{self, JoinHandle, ThreadId};
+use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
 use super::Control;
+use super::outlet::Outlet;
 use crate::error::{Error, Result};
-use crate::stage::Stats;
+use crate::os::Threads;
+use crate::stage::{Stats, Tally};
 
 /// A running pipeline. Any thread may call its methods, so one may abort while another waits to finish.
 ///
 /// Dropping it [finishes](Self::finish) it, and can only log an error.
 #[must_use = "dropping a pipeline finishes it"]
 pub struct Pipeline {
-    control: Arc<Control>,
-    threads: Mutex<Vec<JoinHandle<()>>>,
-    thread_ids: Vec<ThreadId>,
+    pub(super) control: Arc<Control>,
+    /// The pipeline thread, which ends after the encoders' threads.
+    thread: Mutex<Threads>,
+    pub(super) members: Mutex<Vec<Arc<Member>>>,
+    pub(super) adding: Mutex<()>,
     plan: String,
 }
 
+/// The handle's end of one output.
+pub(super) struct Member {
+    pub name: String,
+    pub tally: Arc<Tally>,
+    /// Those of its sinks. Whoever waits for them holds the lock meanwhile.
+    pub threads: Mutex<Threads>,
+}
+
 impl Pipeline {
-    pub(super) fn new(control: Arc<Control>, threads: Vec<JoinHandle<()>>, plan: String) -> Self {
-        let thread_ids = threads.iter().map(|handle| handle.thread().id()).collect();
-        Self { control, threads: Mutex::new(threads), thread_ids, plan }
+    pub(super) fn new(control: Arc<Control>, plan: String) -> Self {
+        Self { control, thread: Mutex::default(), members: Mutex::default(), adding: Mutex::default(), plan }
     }
 
-    /// What the pipeline does, in a few lines for people: its backend, conversions and encoders, and why those.
+    pub(super) fn running_on(self, thread: JoinHandle<()>) -> Self {
+        self.thread.lock().push(thread);
+        self
+    }
+
+    /// Gives an output the next number.
+    pub(super) fn enrol(&self, name: String, outlet: &Outlet, threads: Threads) {
+        self.control.tallies.write().push(outlet.tally.clone());
+        self.members.lock().push(Arc::new(Member { name, tally: outlet.tally.clone(), threads: Mutex::new(threads) }));
+    }
+
+    /// What the pipeline started with, in a few lines for people: its backend, conversions and encoders, and why those.
     pub fn plan(&self) -> &str {
         &self.plan
     }
@@ -56,18 +78,13 @@ impl Pipeline {
     ///
     /// It ends when every feed and lease has been dropped, every output has failed, or another thread ends it.
     pub fn wait(&self) -> Result<Stats> {
-        if self.thread_ids.contains(&thread::current().id()) {
-            return Err(Error::config(
-                "call",
-                "a pipeline's callback can't wait for that pipeline (use another thread)",
-            ));
+        self.control.check_may_wait()?;
+        let converted = self.thread.lock().join();
+        let members = self.members.lock().clone();
+        for outcome in [converted].into_iter().chain(members.iter().map(|member| member.threads.lock().join())) {
+            outcome.unwrap_or_else(|error| self.control.report(error));
         }
-        for thread in self.threads.lock().drain(..) {
-            if let Err(payload) = thread.join() {
-                self.control.report(Error::panic("one of the pipeline's threads", &*payload));
-            }
-        }
-        self.control.first_error().map_or_else(|| Ok(self.stats()), |error| Err(error.clone()))
+        self.control.first_error().map_or_else(|| Ok(self.stats()), Err)
     }
 
     /// Stops at once, breaks off stalled writes and deletes the unfinished files. Frames under way count as failed.
@@ -81,12 +98,15 @@ impl Pipeline {
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        if !self.threads.get_mut().is_empty()
+        if !self.thread.get_mut().is_empty()
             && let Err(error) = self.finish()
             && !matches!(error, Error::Aborted)
         {
             tracing::error!("{error}");
         }
+        // Any that are left are those of a callback that dropped its own pipeline. They end by themselves.
+        self.thread.get_mut().clear();
+        self.members.get_mut().iter().for_each(|member| member.threads.lock().clear());
     }
 }
 

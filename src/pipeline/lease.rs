@@ -1,8 +1,10 @@
 //! A slot on loan to the caller.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::feed::Label;
+use super::source::Source;
 use super::{Feed, Refused};
 use crate::stage::PictureMut;
 
@@ -12,14 +14,15 @@ use crate::stage::PictureMut;
 #[must_use = "a frame is encoded only once its lease is submitted"]
 pub struct Lease {
     feed: Feed,
+    source: Arc<Source>,
     slot: PictureMut,
     id: Option<u64>,
     patient: bool,
 }
 
 impl Lease {
-    pub(super) fn new(feed: Feed, slot: PictureMut, patient: bool) -> Self {
-        Self { feed, slot, id: None, patient }
+    pub(super) fn new(feed: Feed, source: Arc<Source>, slot: PictureMut, patient: bool) -> Self {
+        Self { feed, source, slot, id: None, patient }
     }
 
     /// The buffer, laid out as for [`Frame::packed`](crate::Frame::packed). It still holds some earlier frame.
@@ -39,8 +42,12 @@ impl Lease {
 
     /// Sends the frame, with its time in the input's time base, and with no copy.
     pub fn submit(self, ticks: i64) -> Result<(), Refused> {
-        let Self { feed, slot, id, patient } = self;
-        feed.counted(|| feed.send(slot, Label { ticks, id, patient }, |_| {}))
+        let Self { feed, source, slot, id, patient } = self;
+        feed.offer(Label { ticks, id, patient }, |intake| {
+            // The feed may have been reconfigured meanwhile.
+            intake.source = source;
+            Ok(slot)
+        })
     }
 }
 

@@ -11,6 +11,9 @@
 //! the ones before it fill up in turn, until the feed has no slot: `push` then waits, and `try_push` refuses. The one
 //! exception keeps outputs apart: a frame from `try_push` skips an output that has no surface if another has one.
 //!
+//! **Changing.** A new input, output or bit rate goes to the pipeline thread as a command, which says after which frame
+//! it is due. For a new input, each output gets a new encoder thread, to which the old one hands the sinks.
+//!
 //! **Ending.** Closing the feed disconnects the first queue. Each thread drains its queue, flushes, and disconnects
 //! the next.
 //!
@@ -21,22 +24,30 @@
 //! **Aborting** raises one signal, which every wait and every file write watches.
 
 mod budget;
+mod buffer;
+mod change;
 mod control;
 mod convert;
 mod encode;
 mod feed;
 mod handle;
 mod lease;
+mod outlet;
+mod outputs;
 mod prepare;
 mod route;
 mod side;
 mod sink;
+mod source;
+mod tap;
 mod write;
 
+pub use buffer::{Buffer, BufferFrame};
 use control::Control;
 pub use encode::{Chosen, OpenEncoder};
 pub use feed::{Feed, Refused};
 pub use handle::Pipeline;
 pub use lease::Lease;
-pub use prepare::{OutputParts, Prepared};
+pub use prepare::{Outfitter, OutputParts, Prepared};
 pub use sink::{OpenSink, SinkPlan, TrackFeed};
+pub use tap::ConvertedFrame;

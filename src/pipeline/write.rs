@@ -50,6 +50,7 @@ impl WriteStage {
     }
 
     pub fn run(mut self, queue: Receiver<Queued>) -> Result<()> {
+        self.control.adopt_thread();
         let place = if self.link.tee.is_some() { "a tee" } else { "an output's callback or file writer" };
         let written = contain_panic(place, || self.write_all(&queue));
         let Self { sink, link, control, waiting, .. } = self;

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use super::{Picture, PictureMut};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::picture::Conversion;
 use crate::video::{Layout, VideoFormat, Window};
 
@@ -59,6 +59,11 @@ pub trait Backend: Any + Send + Sync {
     /// Readies one of vidlane's own threads, which will serve no other backend.
     fn adopt_thread(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// The fault that has put it out of action for good, if one has.
+    fn fault(&self) -> Option<Error> {
+        None
     }
 
     fn allocate(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>>;

@@ -45,6 +45,12 @@ impl Clock {
         Self { step, pace: step, second, shift: 0, latest: None, sharing: 1, fall: None }
     }
 
+    /// Goes on from where it is, at another stated rate.
+    pub fn set_rate(&mut self, time_base: Rational, rate: Rational) {
+        let Self { step, pace, .. } = Self::new(time_base, rate);
+        (self.step, self.pace) = (step, pace);
+    }
+
     pub fn step(&self) -> i64 {
         self.step
     }

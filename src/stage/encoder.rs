@@ -102,6 +102,8 @@ pub trait Encoder {
     }
 
     /// Aims at so many bits a second from the next picture on, in the same mode. Adds to `coded` what that finishes.
+    ///
+    /// After an error it goes on at the rate that it had.
     fn set_bitrate(&mut self, _bits: u64, _coded: &mut Vec<Coded>) -> Result<()> {
         Err(Error::encoder(&self.info().name, "it can't change its bit rate"))
     }

@@ -5,12 +5,15 @@ mod clock;
 mod encoder;
 mod fate;
 mod file;
+mod foreign;
 mod interleave;
 mod link;
 mod live;
 mod picture;
 mod pool;
+mod readers;
 mod sink;
+mod spare;
 mod stats;
 mod tally;
 mod timeline;
@@ -20,12 +23,21 @@ pub use clock::*;
 pub use encoder::*;
 pub use fate::*;
 pub use file::*;
+pub use foreign::*;
 pub use interleave::*;
 pub use link::*;
 pub use live::*;
 pub use picture::*;
 pub use pool::*;
 pub use sink::*;
+pub use spare::*;
 pub use stats::*;
 pub use tally::*;
 pub use timeline::*;
+
+/// What [`readers`] is made of. Its model check puts loom's in their place.
+mod sync {
+    pub use std::sync::Arc;
+
+    pub use parking_lot::Mutex;
+}

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Fence, Home, Memory};
+use super::{Fence, Home, Loan, Memory};
 use crate::error::Result;
 use crate::video::{DevicePlanes, Layout, Planes, PlanesMut, VideoFormat};
 
@@ -37,8 +37,11 @@ pub struct Image {
     pub stamp: Stamp,
     /// Stands in for the picture's own memory.
     pub(crate) borrowed: Option<Borrowed>,
+    /// The same, for a frame in a registered buffer. If that is on the device, the frame is `borrowed` too.
+    pub(crate) loan: Option<Loan>,
     pub(super) memory: Box<dyn Memory>,
     pub(super) fence: Option<Box<dyn Fence>>,
+    pub(super) is_spare: bool,
 }
 
 impl Image {
@@ -58,6 +61,9 @@ impl Image {
     /// Waits until the picture is written, and returns its planes. Panics if they aren't on the host.
     pub fn read(&self) -> Result<Planes<'_>> {
         self.wait()?;
+        if let Some(planes) = self.loan.as_ref().and_then(Loan::on_host) {
+            return Ok(planes);
+        }
         let bytes = self.memory.host().filter(|_| self.borrowed.is_none());
         Ok(self.layout.view(bytes.expect("the plan puts this picture on the host")))
     }

@@ -1,18 +1,20 @@
-//! A fixed set of pictures that go round and round. Taking and returning one never allocates.
+//! A set of pictures that go round and round. Taking and returning one never allocates.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-use super::{Backend, Fence, Image, Memory, PictureMut, Place, Stamp, surface_layout};
+use super::readers::Readers;
+use super::{Backend, Fence, Image, Memory, PictureMut, Place, Spare, Stamp, surface_layout};
 use crate::error::Result;
 use crate::video::{Layout, VideoFormat};
 
 /// A picture's memory, and its fence if the GPU writes it.
 pub type Storage = (Box<dyn Memory>, Option<Box<dyn Fence>>);
 
-/// A fixed set of pictures of one format. Its memory lives as long as any clone of it, or any of its pictures.
+/// A set of pictures of one format. Its memory lives as long as any clone of it, or any of its pictures.
 #[derive(Clone)]
 pub struct Pool(Arc<Home>);
 
@@ -20,8 +22,12 @@ pub struct Pool(Arc<Home>);
 pub struct Home {
     free: Receiver<Arc<Image>>,
     returns: Sender<Arc<Image>>,
-    /// Makes readers let go one at a time, so that exactly one finds itself the last. Taking a picture needs no lock.
-    letting_go: Mutex<()>,
+    readers: Readers,
+    format: VideoFormat,
+    layout: Layout,
+    /// How many pictures there are, spares aside.
+    count: Mutex<usize>,
+    sheds_spares: AtomicBool,
 }
 
 impl Pool {
@@ -29,21 +35,59 @@ impl Pool {
         format: VideoFormat,
         layout: Layout,
         count: usize,
-        mut storage: impl FnMut() -> Result<Storage>,
+        storage: impl FnMut() -> Result<Storage>,
     ) -> Result<Self> {
-        let (returns, free) = crossbeam_channel::bounded(count);
-        let home = Home { free, returns, letting_go: Mutex::new(()) };
-        for _ in 0..count {
-            let (memory, fence) = storage()?;
-            home.put_back(Arc::new(Image { format, layout, stamp: Stamp::default(), borrowed: None, memory, fence }));
-        }
-        Ok(Self(Arc::new(home)))
+        let pool = Self::empty(format, layout, count);
+        pool.grow_to(count, storage).map(|()| pool)
+    }
+
+    /// A pool that can be given up to `room` pictures.
+    pub fn empty(format: VideoFormat, layout: Layout, room: usize) -> Self {
+        let (returns, free) = crossbeam_channel::bounded(room);
+        let (readers, count, sheds_spares) = Default::default();
+        Self(Arc::new(Home { free, returns, readers, format, layout, count, sheds_spares }))
     }
 
     /// Surfaces for conversion to write and an encoder to read.
     pub fn surfaces(backend: &dyn Backend, format: VideoFormat, place: Place, count: usize) -> Result<Self> {
-        let layout = surface_layout(&format);
-        Self::new(format, layout, count, || Ok((backend.allocate(place, layout.bytes())?, backend.fence()?)))
+        let pool = Self::for_surfaces(format, count);
+        pool.grow_surfaces(backend, place, count).map(|()| pool)
+    }
+
+    pub fn for_surfaces(format: VideoFormat, room: usize) -> Self {
+        Self::empty(format, surface_layout(&format), room)
+    }
+
+    pub fn grow_surfaces(&self, backend: &dyn Backend, place: Place, count: usize) -> Result<()> {
+        self.grow_to(count, || Ok((backend.allocate(place, self.0.layout.bytes())?, backend.fence()?)))
+    }
+
+    /// Adds pictures until there are `count`, spares aside.
+    pub fn grow_to(&self, count: usize, mut storage: impl FnMut() -> Result<Storage>) -> Result<()> {
+        let mut made = self.0.count.lock();
+        while *made < count {
+            self.add(storage()?, false);
+            *made += 1;
+        }
+        Ok(())
+    }
+
+    /// Adds a picture that goes round only until [`shed_spares`](Self::shed_spares).
+    pub fn add_spare(&self, memory: Spare) {
+        self.add((Box::new(memory), None), true);
+    }
+
+    /// Frees the spares: now, or when they come back.
+    pub fn shed_spares(&self) {
+        self.0.sheds_spares.store(true, Relaxed);
+        self.0.free.try_iter().take(self.free()).for_each(|image| self.0.put_back(image));
+    }
+
+    fn add(&self, (memory, fence): Storage, is_spare: bool) {
+        let (Home { format, layout, .. }, stamp) = (&*self.0, Stamp::default());
+        let image =
+            Image { format: *format, layout: *layout, stamp, borrowed: None, loan: None, memory, fence, is_spare };
+        self.0.put_back(Arc::new(image));
     }
 
     /// How many pictures are free.
@@ -76,19 +120,19 @@ impl Pool {
 impl Home {
     /// One reader is done.
     pub(super) fn release(&self, image: Arc<Image>) {
-        let turn = self.letting_go.lock();
-        if Arc::strong_count(&image) > 1 {
-            return drop(image);
+        if let Some(last) = self.readers.let_go(image) {
+            self.put_back(last);
         }
-        drop(turn);
-        self.put_back(image);
     }
 
     /// The only owner is done.
     pub(super) fn put_back(&self, mut image: Arc<Image>) {
-        let borrowed = Arc::get_mut(&mut image).and_then(|image| image.borrowed.take());
-        self.returns.try_send(image).expect("a pool has room for all its pictures");
-        drop(borrowed);
+        let lent = Arc::get_mut(&mut image).map(|image| (image.borrowed.take(), image.loan.take()));
+        if !(image.is_spare && self.sheds_spares.load(Relaxed)) {
+            self.returns.try_send(image).expect("a pool has room for all its pictures");
+        }
+        // Last, so that an owner who hears of it finds the slot free.
+        drop(lent);
     }
 }
 
@@ -114,6 +158,21 @@ mod tests {
         assert!(pool.try_take().is_none());
         drop(second);
         assert_eq!(pool.free(), 1);
+    }
+
+    #[test]
+    fn spares_go_round_until_they_are_shed() {
+        let format = VideoFormat::new(PixelFormat::Nv12, Size::new(2, 2));
+        let pool = Pool::empty(format, surface_layout(&format), 5);
+        (0..3).for_each(|_| pool.add_spare(Spare::new(64).unwrap()));
+        pool.grow_to(2, || Ok((Box::new(Nothing), None))).unwrap();
+        drop(pool.try_take());
+        assert_eq!(pool.free(), 5);
+
+        let spare = pool.try_take().unwrap();
+        pool.shed_spares();
+        drop(spare);
+        assert_eq!(pool.free(), 2);
     }
 
     #[test]

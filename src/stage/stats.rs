@@ -14,13 +14,15 @@ pub struct Stats {
     pub accepted: u64,
     /// Frames that the feed refused, by cause.
     pub refused: Refusals,
+    /// Accepted frames that left the queue again to [make room](crate::WhenFull::DropOldest) for newer ones.
+    pub evicted: u64,
     /// Frames whose time repeated or stepped back, and was replaced.
     pub rebased: u64,
     /// Samples of sound that were accepted or refused. One sample of every channel counts once.
     pub sound_offered: u64,
     /// Samples of sound that the feed refused.
     pub sound_refused: u64,
-    /// In the order in which the outputs were given.
+    /// In the order in which the outputs were given or added, those that have been stopped included.
     pub outputs: Vec<OutputStats>,
 }
 
@@ -47,11 +49,11 @@ impl Refusals {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct OutputStats {
-    /// The pipeline's offered frames, and one more for each later field that became a frame of its own.
+    /// The frames offered while this output ran, and one more for each later field that became a frame of its own.
     pub offered: u64,
     /// Frames whose packets the file or callback has taken. In a crash-safe file, they have reached the disk.
     pub encoded: u64,
-    /// Frames that the feed refused, and those in `skipped`.
+    /// Frames that the feed refused or evicted, and those in `skipped`.
     pub dropped: u64,
     /// Accepted frames that an error, a full disk or an abort kept from the output.
     pub failed: u64,
@@ -77,6 +79,12 @@ pub struct OutputStats {
     pub outages: u64,
     /// For each tee, why it can't write at present.
     pub tee_outages: Vec<Option<Error>>,
+    /// The encoder's name, such as `nvenc` or `libx264`.
+    pub encoder: String,
+    /// The bits a second that the encoder aims at, if it was given a bit rate.
+    pub bitrate: Option<u64>,
+    /// Whether it has been [told to stop](crate::Pipeline::stop_output).
+    pub stopped: bool,
     /// Why the output stopped, if it failed.
     pub error: Option<Error>,
 }

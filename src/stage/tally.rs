@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::{Backlog, Entry, Fate, Origin, OutputStats, Spot, Stats};
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// One output's running counts.
 #[derive(Default)]
@@ -21,8 +21,14 @@ pub struct Tally {
 /// A copy of a [`Tally`] at one moment.
 #[derive(Clone, Default)]
 pub struct Counts {
+    /// While it is given frames: how many the pipeline thread had had before its first.
+    joined_at: Option<u64>,
+    /// How many frames the feed had lost when it was added, and when it was stopped.
+    lost_before: u64,
+    lost_by_the_end: Option<u64>,
+    can_set_bitrate: bool,
     /// Accepted frames that have reached this output.
-    pub admitted: u64,
+    admitted: u64,
     /// Later fields that became pictures of their own.
     fields: u64,
     /// Only what has happened since admission is filled in.
@@ -50,11 +56,39 @@ impl Tally {
         Ticket { tally: self.clone(), tee: None, entry, bytes: 0 }
     }
 
-    /// After an error or an abort: fails those of the `accepted` frames that never got a ticket.
-    pub fn write_off(&self, accepted: u64) {
+    /// For an output that is added late: leaves out the frames that the feed has lost so far.
+    pub fn count_from(&self, lost: u64) {
+        self.counts.lock().lost_before = lost;
+    }
+
+    /// From now on it is given every frame that the pipeline thread gets, which has had so many.
+    pub fn join(&self, received: u64) {
+        self.counts.lock().joined_at = Some(received);
+    }
+
+    /// Leaves out the frames that the feed loses after so many. Returns `false` if it was stopped already.
+    pub fn stop(&self, lost: u64) -> bool {
         let mut counts = self.counts.lock();
-        counts.stats.failed += accepted - counts.admitted;
-        counts.admitted = accepted;
+        counts.lost_by_the_end.get_or_insert(lost);
+        !std::mem::replace(&mut counts.stats.stopped, true)
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.counts.lock().stats.stopped
+    }
+
+    /// It is given no more frames.
+    pub fn leave(&self) {
+        self.counts.lock().joined_at = None;
+    }
+
+    pub fn note_encoder(&self, name: &str, bitrate: Option<u64>, can_set_bitrate: bool) {
+        let mut counts = self.counts.lock();
+        (counts.stats.encoder, counts.stats.bitrate, counts.can_set_bitrate) = (name.into(), bitrate, can_set_bitrate);
+    }
+
+    pub fn note_bitrate(&self, bits: u64) {
+        self.counts.lock().stats.bitrate = Some(bits);
     }
 
     /// Records why the output stopped. Returns `false` if it already had.
@@ -107,13 +141,35 @@ impl Tally {
 }
 
 impl Counts {
-    /// Adds what happened at the feed, which must have accepted at least the frames admitted here.
+    /// How many of the pipeline's frames have come as far as this output, while it is given any.
+    pub fn reached(&self) -> Option<u64> {
+        Some(self.joined_at? + self.admitted)
+    }
+
+    /// Adds what happened at the feed, which must have passed on at least the frames that have reached here.
     pub fn with_feed(self, feed: &Stats) -> OutputStats {
+        let queued = self.reached().map_or(0, |reached| feed.accepted - feed.evicted - reached);
+        let lost = self.lost_by_the_end.unwrap_or(feed.refused.total() + feed.evicted) - self.lost_before;
         OutputStats {
-            offered: feed.offered + self.fields,
-            dropped: feed.refused.total() + self.stats.skipped,
-            in_flight: self.stats.in_flight + (feed.accepted - self.admitted),
+            offered: self.admitted + self.fields + queued + lost,
+            dropped: lost + self.stats.skipped,
+            in_flight: self.stats.in_flight + queued,
             ..self.stats
+        }
+    }
+
+    pub fn check_bitrate_can_change(&self) -> Result<()> {
+        match &self.stats {
+            OutputStats { error: Some(error), .. } => Err(error.clone()),
+            OutputStats { stopped: true, .. } => Err(Error::config("output", "it has been stopped")),
+            OutputStats { bitrate: None, .. } => {
+                Err(Error::config("bitrate", "the output has none to change (start it with one as its rate control)"))
+            }
+            OutputStats { encoder, .. } if !self.can_set_bitrate => Err(Error::unsupported(
+                format!("the encoder {encoder} can't change its bit rate while it runs"),
+                "use nvenc or libx264, or add an output at the new rate and stop this one",
+            )),
+            _ => Ok(()),
         }
     }
 }

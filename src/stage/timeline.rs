@@ -44,6 +44,7 @@ pub struct Timeline<Token> {
     packets: i64,
     /// The index and time of the latest picture that no packet was reordered across.
     anchor: (i64, i64),
+    decoded: Option<i64>,
 }
 
 struct Pending<Token> {
@@ -58,7 +59,27 @@ struct Pending<Token> {
 impl<Token> Timeline<Token> {
     pub fn new(timing: Timing) -> Self {
         let origin = (!timing.from_zero).then_some(0);
-        Self { timing, origin, cut: 0, latest: None, pictures: VecDeque::new(), first: 0, packets: 0, anchor: (0, 0) }
+        Self {
+            timing,
+            origin,
+            cut: 0,
+            latest: None,
+            pictures: VecDeque::new(),
+            first: 0,
+            packets: 0,
+            anchor: (0, 0),
+            decoded: None,
+        }
+    }
+
+    /// Makes the decoding times rise from where an earlier encoder's ended.
+    pub fn after(self, decoded: Option<i64>) -> Self {
+        Self { decoded: decoded.filter(|_| !self.timing.from_zero), ..self }
+    }
+
+    /// The latest packet's decoding time.
+    pub fn decoded(&self) -> Option<i64> {
+        self.decoded
     }
 
     pub fn enter(&mut self, moment: Moment, id: u64, token: Token) -> Result<Entered, String> {
@@ -105,6 +126,8 @@ impl<Token> Timeline<Token> {
             early @ 1.. => self.anchor.1.saturating_sub(early.saturating_mul(step)),
             _ => self.time(decode_index).filter(|_| decode_index <= index).ok_or_else(stray)?,
         };
+        let dts = self.decoded.map_or(dts, |before| dts.max(before.saturating_add(1).min(pts)));
+        self.decoded = Some(dts);
         let duration = self.time(index + 1).map_or(step, |next| next.saturating_sub(pts));
 
         while self.first < decode_index && self.pictures.front().is_some_and(|picture| picture.token.is_none()) {

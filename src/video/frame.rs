@@ -127,4 +127,8 @@ pub enum BadFrame {
         /// The format's number.
         needed: usize,
     },
+
+    /// Only a frame on the GPU can wait for an event.
+    #[error("an event was given for a frame in host memory (wait for it before pushing)")]
+    EventOnHost,
 }

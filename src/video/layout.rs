@@ -1,6 +1,6 @@
 //! Where a picture's rows lie within a buffer.
 
-use super::{BadFrame, DevicePlane, DevicePlanes, PixelFormat, Plane, PlaneMut, Planes, PlanesMut, Size};
+use super::{BadFrame, DevicePlane, DevicePlanes, PerPlane, PixelFormat, Plane, PlaneMut, Planes, PlanesMut, Size};
 
 /// The most planes that a format has.
 pub const MAX_PLANES: usize = 3;
@@ -83,6 +83,24 @@ impl Layout {
 
     pub fn planes(&self) -> &[Rows] {
         &self.planes[..self.count]
+    }
+
+    /// Each plane's offset and rows, in a buffer where the picture starts at this offset.
+    pub fn starting_at(&self, mut offset: usize) -> PerPlane<(usize, Rows)> {
+        let planes = self.planes().iter().map(|&rows| {
+            let start = offset;
+            offset = offset.saturating_add(rows.padded_span());
+            (start, rows)
+        });
+        planes.collect()
+    }
+
+    /// The same, with the bottom row first in each plane where it is first in `model`.
+    pub fn facing<'a>(mut self, model: impl Iterator<Item = &'a Rows>) -> Self {
+        for (rows, model) in self.planes.iter_mut().zip(model) {
+            rows.stride = rows.stride.abs() * model.stride.signum();
+        }
+        self
     }
 
     /// The buffer's size, with every row's padding.

@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use vidlane::{
     BackendChoice, Chroma, Codec, Engine, EngineConfig, Error, Feed, Frame, Input, Output, OutputStats, Packet,
-    PixelFormat, Refused, Transform,
+    PixelFormat, RateControl, Refused, Transform,
 };
 
 use crate::double::Double;
@@ -38,6 +38,7 @@ on_both_backends! {
     auto_falls_back_and_names_the_cause_with_its_fix,
     a_stalled_encoder_holds_up_neither_the_camera_nor_another_output,
     an_encoder_error_leaves_counts_that_add_up,
+    a_new_bit_rate_reaches_the_session_and_outlasts_a_change_of_input,
     aborting_drains_the_session_and_leaves_no_file,
 }
 
@@ -278,5 +279,32 @@ fn aborting_drains_the_session_and_leaves_no_file(backend: BackendChoice) {
     let [encoded, dropped, failed] = counts(&pipeline.abort().outputs[0]);
     assert!(encoded > 0 && dropped == 0 && failed >= 10 && encoded + failed == 40);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    double.assert_clean();
+}
+
+fn a_new_bit_rate_reaches_the_session_and_outlasts_a_change_of_input(backend: BackendChoice) {
+    let (double, frames) = (Double::new(""), footage(30));
+    let path = double.folder().join("a.mp4");
+    let output = Output::file(&path).encoder("nvenc").rate_control(RateControl::Bitrate(6_000_000));
+    let (feed, pipeline) = engine(backend, &double).pipeline(camera(), [output]).unwrap();
+    for number in 0..30 {
+        match number {
+            10 => pipeline.set_bitrate(0, 2_000_000).unwrap(),
+            20 => feed.reconfigure(camera().rate(50, 1)).unwrap(),
+            _ => {}
+        }
+        feed.push(frame(&frames, number)).unwrap();
+    }
+
+    let stats = pipeline.finish().unwrap();
+    assert_eq!((&*stats.outputs[0].encoder, stats.outputs[0].bitrate), ("nvenc", Some(2_000_000)));
+    let rates = |event| {
+        let rates = |config: serde_json::Value| ["bit_rate", "max_bit_rate"].map(|key| config[key].as_u64().unwrap());
+        double.events(event).into_iter().map(rates).collect::<Vec<_>>()
+    };
+    assert_eq!(rates("reconfigure"), [[2_000_000, 4_000_000]]);
+    assert_eq!(rates("initialise"), [[6_000_000, 12_000_000], [2_000_000, 4_000_000]]);
+    video::assert_decodes_to(&path, PixelFormat::Nv12, &frames[..20]);
+    video::assert_decodes_to(&path.with_extension("2.mp4"), PixelFormat::Nv12, &frames[20..]);
     double.assert_clean();
 }

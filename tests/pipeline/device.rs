@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use cudarc::driver::{CudaContext, result};
-use vidlane::internal::cuda::{DeviceBuffer, Event, Handover, Hazard, Stream};
-use vidlane::internal::stage::Borrowed;
+use cudarc::driver::{CudaContext, DevicePtr, result, sys};
+use vidlane::internal::cuda::{DeviceBuffer, Event, Handover, Hazard, PinnedBuffer, Stream};
+use vidlane::internal::stage::{Borrowed, Memory};
 use vidlane::internal::video::{Layout, Size};
 use vidlane::{BackendChoice, Contexts, EngineConfig, PixelFormat};
 
@@ -16,6 +16,10 @@ use crate::rig::*;
 
 fn gpu() -> EngineConfig {
     EngineConfig::default().backend(BackendChoice::Gpu)
+}
+
+unsafe extern "C" fn dawdle(_: *mut std::ffi::c_void) {
+    thread::sleep(Duration::from_millis(3));
 }
 
 fn borrowed(address: u64, ready: Option<usize>, owner: Arc<dyn std::any::Any + Send + Sync>) -> Borrowed {
@@ -43,10 +47,6 @@ fn each_handover_waits_for_its_event_and_would_see_poison_if_it_did_not() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_frame_on_the_device_is_read_after_its_event_and_then_released() {
-    unsafe extern "C" fn dawdle(_: *mut std::ffi::c_void) {
-        thread::sleep(Duration::from_millis(3));
-    }
-
     let (engine, tape) = (engine(gpu()), Tape::default());
     let context = engine.context().unwrap();
     let stream = Stream::new(context).unwrap();
@@ -75,6 +75,64 @@ fn a_frame_on_the_device_is_read_after_its_event_and_then_released() {
     assert_counts(&pipeline.finish().unwrap(), 20, &[(20, 0, 0)]);
     assert!(tape.numbers().into_iter().eq(0..20));
     assert!(frames.iter().all(|frame| Arc::strong_count(frame) == 1));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_hosts_frame_on_the_gpu_is_read_after_its_event() {
+    let (engine, tape, (release, released)) = (engine(gpu()), Tape::default(), std::sync::mpsc::channel());
+    // As a host would: through the primary context, with memory from the stream-ordered allocator.
+    let host = CudaContext::new(0).unwrap();
+    let stream = host.new_stream().unwrap();
+    let (frame, event) = (stream.clone_htod(&drawn(999)).unwrap(), host.new_event(None).unwrap());
+    let address = frame.device_ptr(&stream).0;
+    let sources: Vec<_> =
+        (0..20).map(|number| DeviceBuffer::from_values(engine.context().unwrap(), &drawn(number)).unwrap()).collect();
+    // SAFETY: the frame outlives the pipeline, and is written only between its release and its event.
+    let buffer =
+        unsafe { engine.register_device(address, frame.len(), move |token| release.send(token).unwrap()) }.unwrap();
+    let (feed, pipeline) = engine.pipeline(input(), [tape.output()]).unwrap();
+    for (number, source) in sources.iter().enumerate() {
+        // SAFETY: the function touches nothing, both buffers are this long, and the event is left alone until the release.
+        let lent = unsafe {
+            result::stream::launch_host_function(stream.cu_stream(), dawdle, std::ptr::null_mut()).unwrap();
+            result::memcpy_dtod_async(address, source.address(), source.bytes(), stream.cu_stream()).unwrap();
+            event.record(&stream).unwrap();
+            buffer.packed(0, STRIDE, number as i64).token(number).after(event.cu_event().cast())
+        };
+        feed.try_push_buffer(lent).unwrap();
+        assert_eq!(released.recv(), Ok(number));
+    }
+
+    assert_counts(&pipeline.finish().unwrap(), 20, &[(20, 0, 0)]);
+    assert!(tape.numbers().into_iter().eq(0..20));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn memory_is_pinned_until_it_is_dropped_and_refused_in_the_wrong_place() {
+    let (engine, bytes) = (engine(gpu()), vec![0u8; 1 << 20]);
+    let context = engine.context().unwrap();
+    let (device, pinned) = (DeviceBuffer::new(context, 4096).unwrap(), PinnedBuffer::new(context, 4096).unwrap());
+    // SAFETY: the driver only looks the address up.
+    let is_pinned = |start: *const u8| {
+        context.run("look", || unsafe { sys::cuMemHostGetFlags(&mut 0, start.cast_mut().cast()) }).is_ok()
+    };
+    // SAFETY: all the memory outlives its buffers, and no frame is pushed.
+    unsafe {
+        // Neighbours, as `malloc` would give them, share a page.
+        let halves = [0, 5000].map(|offset| engine.register(bytes[offset..].as_ptr(), 5000, drop).unwrap());
+        assert!(is_pinned(bytes.as_ptr()) && is_pinned(bytes[9000..].as_ptr()));
+        drop(halves);
+        assert!(!is_pinned(bytes.as_ptr()));
+        drop(engine.register(pinned.host().unwrap().as_ptr(), 4096, drop).unwrap());
+        assert!(is_pinned(pinned.host().unwrap().as_ptr()), "what the host has pinned stays so");
+
+        let refusal = |outcome: vidlane::Result<_>| outcome.map(drop::<vidlane::Buffer>).unwrap_err().to_string();
+        assert!(refusal(engine.register(device.address() as _, 4096, drop)).contains("it is on the GPU"));
+        assert!(refusal(engine.register_device(bytes.as_ptr() as u64, 4096, drop)).contains("is not in the memory of"));
+        assert!(refusal(engine.register_device(device.address(), 1 << 40, drop)).contains("is not in the memory of"));
+    }
 }
 
 #[test]

@@ -3,7 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use vidlane::{BadFrame, Deinterlace, EngineConfig, FieldOrder, Frame, Input, Output, PixelFormat, Refused, Transform};
+use vidlane::{
+    BadFrame, Deinterlace, EngineConfig, FieldOrder, Frame, Input, Output, PixelFormat, Refused, Transform, WhenFull,
+};
 
 use crate::rig::*;
 
@@ -113,17 +115,24 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 fn the_capture_calls_never_allocate(config: EngineConfig) {
-    let (feed, pipeline) = engine(config).pipeline(input(), [Tape::default().output()]).unwrap();
-    let bytes = drawn(0);
+    let (engine, bytes) = (engine(config), drawn(0));
+    // SAFETY: the bytes outlive the buffer and the pipeline, and are never written.
+    #[allow(unsafe_code)]
+    let buffer = unsafe { engine.register(bytes.as_ptr(), bytes.len(), drop) }.unwrap();
+    let input = input().when_full(WhenFull::DropOldest);
+    let (feed, pipeline) = engine.pipeline(input.clone(), [Tape::default().output()]).unwrap();
+    feed.reconfigure(input.rate(10, 1)).unwrap();
     let (before, mut accepted) = (ALLOCATIONS.get(), 0);
     assert!(before > 0, "the counter works");
     while accepted < 200 {
         accepted += u64::from(feed.try_push(Frame::packed(&bytes, STRIDE, 0)).is_ok());
         accepted += u64::from(feed.try_lease().and_then(|lease| lease.submit(0)).is_ok());
+        accepted += u64::from(feed.try_push_buffer(buffer.packed(0, STRIDE, 0)).is_ok());
         assert!(feed.try_push(Frame::packed(&[], STRIDE, 0)).is_err());
     }
     assert_eq!(ALLOCATIONS.get(), before);
-    assert_eq!(pipeline.finish().unwrap().outputs[0].encoded, accepted);
+    let stats = pipeline.finish().unwrap();
+    assert_eq!(stats.outputs[0].encoded + stats.evicted, accepted);
 }
 
 fn a_change_of_format_loses_no_frame(config: EngineConfig) {

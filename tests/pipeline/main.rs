@@ -18,6 +18,7 @@ macro_rules! on_both_backends {
     })* };
 }
 
+mod buffers;
 mod device;
 mod ending;
 mod failures;
@@ -25,5 +26,8 @@ mod feed;
 #[cfg(feature = "ffmpeg")]
 mod files;
 mod nvenc;
+mod outputs;
+mod reconfigure;
 mod rig;
 mod stalls;
+mod taps;

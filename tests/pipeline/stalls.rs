@@ -6,12 +6,13 @@ use std::sync::mpsc;
 
 use vidlane::internal::engine::Wiring;
 use vidlane::internal::os::Signal;
-use vidlane::{EngineConfig, Refused};
+use vidlane::{EngineConfig, Refused, WhenFull};
 
 use crate::rig::*;
 
 on_both_backends![
     a_stall_fills_a_bounded_queue_and_loses_no_accepted_frame,
+    dropping_the_oldest_keeps_the_newest_and_their_keyframe,
     a_second_output_loses_nothing_to_a_stall,
     a_source_that_waits_loses_nothing_to_a_stall,
     a_keyframe_request_outlasts_the_frames_that_an_output_skips,
@@ -36,6 +37,32 @@ fn a_stall_fills_a_bounded_queue_and_loses_no_accepted_frame(config: EngineConfi
         assert_counts(&pipeline.finish().unwrap(), 3000, &[(held, 3000 - held, 0)]);
         assert_eq!(tape.numbers(), accepted);
     }
+}
+
+fn dropping_the_oldest_keeps_the_newest_and_their_keyframe(config: EngineConfig) {
+    let (tape, release) = (Tape::default(), Signal::default());
+    let stall = release.clone();
+    let output = meddled(tape.output(), move |_, keyframe, coded| {
+        let _ = stall.channel().recv();
+        coded[0].keyframe = keyframe;
+        Ok(())
+    });
+    let input = input().queue_depth(6).when_full(WhenFull::DropOldest);
+    let (feed, pipeline) = engine(config).wired_pipeline(input, [output]).unwrap();
+    for number in 0..1000 {
+        if number == 500 {
+            pipeline.request_keyframe();
+        }
+        try_push(&feed, number).unwrap();
+    }
+
+    release.raise();
+    let (stats, kept) = (pipeline.finish().unwrap(), tape.numbers());
+    let held = kept.len() as u64;
+    assert_counts(&stats, 1000, &[(held, 1000 - held, 0)]);
+    assert_eq!((stats.accepted, stats.evicted, stats.refused.total()), (1000, 1000 - held, 0));
+    assert!(held <= 6 + 3 && kept.is_sorted() && kept.ends_with(&[997, 998, 999]), "{kept:?}");
+    assert_eq!(tape.packets().iter().filter(|packet| packet.is_keyframe()).count(), 1);
 }
 
 fn a_second_output_loses_nothing_to_a_stall(config: EngineConfig) {

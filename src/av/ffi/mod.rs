@@ -67,6 +67,14 @@ pub fn has_option(context: &mut codec::Context, name: &str) -> bool {
         .is_null()
 }
 
+/// Tells an open encoder a new constant bit rate, with a buffer of one second. It looks before each frame.
+pub fn set_constant_bitrate(context: &mut codec::Context, bits: u64) {
+    // SAFETY: the context is alive and ours alone, and these fields are plain numbers.
+    let context = unsafe { &mut *context.as_mut_ptr() };
+    [context.bit_rate, context.rc_min_rate, context.rc_max_rate] = [bits as i64; 3];
+    context.rc_buffer_size = bits as c_int;
+}
+
 fn check(status: c_int) -> Result<c_int, ff::Error> {
     if status < 0 { Err(status.into()) } else { Ok(status) }
 }

@@ -1,0 +1,53 @@
+//! Threads that are never left behind.
+
+use std::ops::{Deref, DerefMut};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Result};
+
+/// Dropping it waits for them all.
+#[derive(Default)]
+pub struct Threads(Vec<JoinHandle<()>>);
+
+impl Threads {
+    /// How many have not ended. The others are forgotten.
+    pub fn running(&mut self) -> usize {
+        self.0.retain(|thread| !thread.is_finished());
+        self.0.len()
+    }
+
+    /// Waits until no more than `left` are running, or the time is up.
+    pub fn wait_for(&mut self, left: usize, limit: Option<Duration>) {
+        let start = Instant::now();
+        while self.running() > left && limit.is_none_or(|limit| start.elapsed() < limit) {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Waits for them all, and fails if one panicked.
+    pub fn join(&mut self) -> Result<()> {
+        let outcomes = self.0.drain(..).map(|thread| thread.join());
+        outcomes.fold(Ok(()), Result::and).map_err(|payload| Error::panic("one of vidlane's threads", &*payload))
+    }
+}
+
+impl Deref for Threads {
+    type Target = Vec<JoinHandle<()>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Threads {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.join().unwrap_or_else(|error| tracing::error!("{error}"));
+    }
+}

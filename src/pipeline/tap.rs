@@ -1,0 +1,112 @@
+//! Converted frames for the caller, by way of an encoder that only hands them over.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::{Chosen, OpenEncoder};
+use crate::error::Result;
+use crate::os::contain_panic;
+use crate::stage::{Coded, Encoder, EncoderInfo, Picture, Place};
+use crate::video::{Matrix, PixelFormat, Range};
+
+/// A frame that a [tap](crate::Pipeline::add_tap) has been lent: NV12, or P010 at 10 bits, unless the transform asks for
+/// more chroma.
+///
+/// It is completely written, so any CUDA stream may read it at once. It may be sent to another thread, and outlives its
+/// pipeline. Drop it only when the work that reads it is done, as it is then written again.
+pub struct ConvertedFrame(Picture);
+
+impl ConvertedFrame {
+    /// The [id](crate::Frame::id) of the frame that this came from.
+    pub fn id(&self) -> u64 {
+        self.0.stamp.id
+    }
+
+    /// Its frame's time, unless the clock was rebased.
+    pub fn ticks(&self) -> i64 {
+        self.0.stamp.ticks
+    }
+
+    /// How its samples are stored.
+    pub fn format(&self) -> PixelFormat {
+        self.0.format.pixels
+    }
+
+    /// Its width and height.
+    pub fn size(&self) -> (u32, u32) {
+        (self.0.format.size.width, self.0.format.size.height)
+    }
+
+    /// The matrix that makes RGB of it.
+    pub fn matrix(&self) -> Matrix {
+        self.0.format.colour.matrix
+    }
+
+    /// Its samples' range.
+    pub fn range(&self) -> Range {
+        self.0.format.colour.range
+    }
+
+    /// A plane's CUDA address and stride. `None` on the CPU backend, and past the last plane.
+    pub fn device_plane(&self, plane: usize) -> Option<(u64, usize)> {
+        self.0.on_device()?.get(plane).map(|plane| (plane.top_row, plane.stride.unsigned_abs()))
+    }
+
+    /// A plane's bytes and stride. `None` on the GPU backend, and past the last plane.
+    pub fn host_plane(&self, plane: usize) -> Option<(&[u8], usize)> {
+        let planes = self.0.layout.view(self.0.memory().host()?);
+        planes.get(plane).map(|plane| (plane.bytes, plane.rows.stride.unsigned_abs()))
+    }
+}
+
+impl fmt::Debug for ConvertedFrame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConvertedFrame").field("id", &self.id()).field("format", &self.0.format).finish_non_exhaustive()
+    }
+}
+
+/// The caller's function, which serves one encoder after another.
+#[derive(Clone)]
+pub struct Tap(Arc<Mutex<dyn FnMut(ConvertedFrame) + Send>>);
+
+impl Tap {
+    pub fn new(take: impl FnMut(ConvertedFrame) + Send + 'static) -> Self {
+        Self(Arc::new(Mutex::new(take)))
+    }
+
+    pub fn opener(&self, place: Place) -> OpenEncoder {
+        let tap = self.clone();
+        Box::new(move |request| {
+            let pixels = request.format.pixels;
+            let info = EncoderInfo::simple("none", "rawvideo", pixels.for_hardware().unwrap_or(pixels), place);
+            Ok(Chosen { encoder: Box::new(Lender { tap, info }), reason: "it is a tap".into() })
+        })
+    }
+}
+
+struct Lender {
+    tap: Tap,
+    info: EncoderInfo,
+}
+
+impl Encoder for Lender {
+    fn info(&self) -> &EncoderInfo {
+        &self.info
+    }
+
+    fn encode(&mut self, picture: Picture, index: i64, _keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
+        picture.wait()?;
+        contain_panic("a tap", || {
+            self.tap.0.lock()(ConvertedFrame(picture));
+            coded.push(Coded { data: Bytes::new(), index, decode_index: index, keyframe: true });
+            Ok(())
+        })
+    }
+
+    fn flush(&mut self, _coded: &mut Vec<Coded>) -> Result<()> {
+        Ok(())
+    }
+}

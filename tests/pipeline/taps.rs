@@ -1,0 +1,96 @@
+//! Converted frames for the caller, beside the recording.
+
+use std::sync::mpsc;
+
+use vidlane::internal::os::Signal;
+use vidlane::{ConvertedFrame, Engine, EngineConfig, PixelFormat, Transform};
+
+use crate::rig::*;
+
+on_both_backends![
+    a_tap_gets_each_frame_where_it_was_converted,
+    a_stuck_tap_costs_the_recording_nothing,
+    a_tap_with_room_is_no_reason_to_skip_the_recording,
+    a_panicking_tap_fails_alone,
+];
+
+/// A plane's rows, without padding, from wherever the engine converts.
+#[allow(unsafe_code)]
+fn rows(engine: &Engine, frame: &ConvertedFrame, plane: usize, (width, height): (usize, usize)) -> Vec<u8> {
+    assert_ne!(frame.device_plane(plane).is_some(), frame.host_plane(plane).is_some());
+    let (bytes, stride) = match engine.context() {
+        None => frame.host_plane(plane).map(|(bytes, stride)| (bytes.to_vec(), stride)).unwrap(),
+        Some(context) => {
+            let (address, stride) = frame.device_plane(plane).unwrap();
+            let mut bytes = vec![0u8; stride * height];
+            // SAFETY: the plane has this many rows, and the frame is held until the copy is done.
+            context.run("read", || unsafe { cudarc::driver::result::memcpy_dtoh_sync(&mut bytes, address) }).unwrap();
+            (bytes, stride)
+        }
+    };
+    bytes.chunks(stride).flat_map(|row| &row[..width]).copied().collect()
+}
+
+fn a_tap_gets_each_frame_where_it_was_converted(config: EngineConfig) {
+    let (engine, tape, (give, frames)) = (engine(config), Tape::default(), mpsc::channel());
+    let (feed, pipeline) = engine.pipeline(input(), [tape.output()]).unwrap();
+    let odd = Transform::new().size(WIDTH as u32, 33);
+    pipeline.add_tap(odd, move |frame| give.send(frame).unwrap()).unwrap();
+    let mut last = None;
+    for number in 0..20 {
+        if number == 10 {
+            feed.reconfigure(input().rate(60, 1)).unwrap();
+        }
+        push(&feed, number).unwrap();
+        let frame = frames.recv().unwrap();
+        assert_eq!((frame.id(), frame.ticks()), (number, number as i64 * STEP));
+        assert_eq!(number_in(&rows(&engine, &frame, 0, (WIDTH, 33)).repeat(2)), Some(number));
+        last = Some(frame);
+    }
+
+    assert_counts(&pipeline.finish().unwrap(), 20, &[(20, 0, 0); 2]);
+    drop((feed, pipeline));
+    let frame = last.unwrap();
+    assert_eq!((frame.format(), frame.size()), (PixelFormat::Nv12, (WIDTH as u32, 33)));
+    assert_eq!(rows(&engine, &frame, 1, (WIDTH, 17)), [128; WIDTH * 17]);
+    assert!(frame.device_plane(2).is_none() && frame.host_plane(2).is_none());
+}
+
+fn a_stuck_tap_costs_the_recording_nothing(config: EngineConfig) {
+    let (tape, release) = (Tape::default(), Signal::default());
+    let (feed, pipeline) = engine(config).pipeline(input(), [tape.output()]).unwrap();
+    let stuck = release.clone();
+    pipeline.add_tap(Transform::new(), move |_| assert!(stuck.channel().recv().is_err())).unwrap();
+    // Not even frames that wait for every output, nor changes that leave it further and further behind.
+    for number in 0..200 {
+        feed.reconfigure(input().rate(50 + number as u32 / 20, 1)).unwrap();
+        push(&feed, number).unwrap();
+    }
+    wait_until(|| tape.count() == 200);
+
+    release.raise();
+    assert_counts(&pipeline.finish().unwrap(), 200, &[(200, 0, 0), (12, 188, 0)]);
+}
+
+fn a_tap_with_room_is_no_reason_to_skip_the_recording(config: EngineConfig) {
+    let (tape, release) = (Tape::default(), Signal::default());
+    let (feed, pipeline) = engine(config).wired_pipeline(input(), [stalled_encoder(&tape, &release)]).unwrap();
+    pipeline.add_tap(Transform::new(), drop).unwrap();
+    (0..8).for_each(|number| try_push(&feed, number).unwrap());
+    wait_until(|| pipeline.stats().outputs[1].encoded == 3);
+
+    release.raise();
+    pipeline.finish().unwrap();
+    assert!(tape.numbers().into_iter().eq(0..8));
+}
+
+fn a_panicking_tap_fails_alone(config: EngineConfig) {
+    let tape = Tape::default();
+    let (feed, pipeline) = engine(config).pipeline(input(), [tape.output()]).unwrap();
+    pipeline.add_tap(Transform::new(), |_| panic!("no model")).unwrap();
+    (0..50).for_each(|number| push(&feed, number).unwrap());
+
+    assert_eq!(pipeline.finish().unwrap_err().to_string(), "a tap panicked: no model");
+    let tap = &pipeline.stats().outputs[1];
+    assert_eq!((tap.encoded, tap.dropped + tap.failed, tape.count()), (0, 50, 50));
+}
