@@ -47,6 +47,8 @@ mod plan;
 mod raw;
 mod recording;
 mod stage;
+#[cfg(feature = "cli")]
+mod v4l2;
 mod video;
 
 pub use config::{
@@ -72,4 +74,6 @@ pub mod internal {
     expose!(config, cpu, cuda, engine, jobs, nvenc, os, pipeline, plan, raw, recording, stage, video);
     #[cfg(feature = "ffmpeg")]
     expose!(av, nvdec);
+    #[cfg(feature = "cli")]
+    expose!(v4l2);
 }

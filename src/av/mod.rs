@@ -9,6 +9,7 @@ mod encoder;
 mod extras;
 mod ffi;
 mod hdr;
+pub mod live;
 mod muxer;
 mod nal;
 mod pcm;

@@ -1,6 +1,7 @@
 //! Threads, signals and files: all that depends on the operating system.
 
 mod draft;
+mod restart;
 mod signal;
 mod synced;
 mod threads;
@@ -10,6 +11,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::thread::{self, JoinHandle};
 
 pub use draft::*;
+pub use restart::*;
 pub use signal::*;
 pub use synced::*;
 pub use threads::*;

@@ -6,6 +6,7 @@ pub mod cuda;
 pub mod frame;
 pub mod input;
 pub mod log;
+pub mod network;
 pub mod output;
 pub mod scale;
 pub mod sound;
