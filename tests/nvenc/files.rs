@@ -6,7 +6,7 @@ use std::process::Command;
 
 use vidlane::internal::config::Resize;
 use vidlane::internal::jobs::batch::{Batch, Event};
-use vidlane::internal::jobs::transcode::{Rung, Settings};
+use vidlane::internal::jobs::transcode::{Engines, Rung, Settings};
 use vidlane::internal::os::Signal;
 use vidlane::{BackendChoice, Engine, Feed, Output, Pipeline};
 
@@ -25,7 +25,7 @@ fn clips(double: &Double, count: usize) -> PathBuf {
 
 /// Runs eight jobs at a time, and returns each one's encoder and frames. `others` end once the batch has to wait.
 fn run(double: &Double, input: &Path, settings: Settings, mut others: Vec<(Feed, Pipeline)>) -> Vec<(String, u64)> {
-    let engine = Engine::new(config(BackendChoice::Cpu, double)).unwrap();
+    let engines = Engines::new(config(BackendChoice::Cpu, double), BackendChoice::Cpu, &settings).unwrap();
     let batch = Batch::gather(&[input.to_owned()], &double.folder().join("out"), settings).unwrap();
     let mut results = Vec::new();
     let mut tell = |event: Event<'_>| match event {
@@ -36,7 +36,7 @@ fn run(double: &Double, input: &Path, settings: Settings, mut others: Vec<(Feed,
         }
         Event::Progress { .. } => {}
     };
-    batch.run(&engine, 8, &Signal::default(), &mut tell).unwrap();
+    batch.run(&engines, 8, &Signal::default(), &mut tell).unwrap();
     assert!(others.is_empty(), "the batch never waited");
     results
 }

@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use super::{Batch, Item};
 use crate::engine::Engine;
 use crate::error::{Error, Result, Unavailable};
-use crate::jobs::transcode::{Company, Report, Targets, Transcode, cores};
+use crate::jobs::transcode::{Company, Engines, Report, Targets, Transcode, cores};
 use crate::os::{Draft, Signal, contain_panic};
 
 /// What is allowed for each job: enough for x264 at 2160p.
@@ -37,6 +37,7 @@ pub enum Event<'a> {
 
 pub struct Finished<'a> {
     pub item: &'a Item,
+    pub engine: Option<Engine>,
     pub report: Report,
     pub outcome: Result<()>,
     pub time: Duration,
@@ -59,7 +60,7 @@ fn available_memory() -> Option<u64> {
 /// What the workers share.
 struct Crew<'a> {
     batch: &'a Batch,
-    engine: &'a Engine,
+    engines: &'a Engines,
     stop: &'a Signal,
     seats: Vec<Seat>,
     next_item: AtomicUsize,
@@ -79,7 +80,7 @@ struct Seat {
 
 impl Batch {
     /// Runs up to `jobs` items at a time, until all are finished or `stop` is raised. An item that fails, fails alone.
-    pub fn run(&self, engine: &Engine, jobs: usize, stop: &Signal, tell: &mut dyn FnMut(Event<'_>)) -> Result<()> {
+    pub fn run(&self, engines: &Engines, jobs: usize, stop: &Signal, tell: &mut dyn FnMut(Event<'_>)) -> Result<()> {
         if !self.settings.dry_run {
             let targets = self.items.iter().filter_map(|item| Targets::new(&item.output, &self.settings).ok());
             Draft::sweep(targets.flat_map(|targets| targets.files().map(Path::to_owned).collect::<Vec<_>>()));
@@ -87,7 +88,7 @@ impl Batch {
         let total = self.items.iter().map(|item| item.bytes).sum();
         let crew = Crew {
             batch: self,
-            engine,
+            engines,
             stop,
             seats: (0..jobs.max(1).min(self.items.len())).map(|_| Seat::default()).collect(),
             next_item: AtomicUsize::new(0),
@@ -109,6 +110,10 @@ impl Batch {
                 }
             }
             drop(sender);
+            if self.items.len() > crew.seats.len() {
+                // For the later jobs, in case the first ones are too brief to wait for it. They tell of any failure.
+                let _ = thread::Builder::new().name("vidlane-start".into()).spawn_scoped(scope, || engines.chosen());
+            }
             loop {
                 match events.recv_timeout(TICK) {
                     Ok(event) => tell(event),
@@ -153,13 +158,13 @@ impl<'a> Crew<'a> {
             seat.bytes_done.store((share * item.bytes as f64) as u64, Relaxed);
             *self.latest_progress.lock() = Instant::now();
         };
-        let mut report = Report::default();
+        let (engine, mut report) = (self.engines.for_job(Some(item.bytes), self.seats.len()), Report::default());
         let outcome = contain_panic("a transcode", || {
             self.stop.check().and(item.refusal.clone().map_or(Ok(()), Err))?;
             let job = Transcode { input: &item.input, output: &item.output, settings: &settings };
-            job.run(self.engine, &stop, &mut report, &mut watch)
+            job.run(&engine.clone()?, &stop, &mut report, &mut watch)
         });
-        Finished { item, report, outcome, time: started.elapsed() }
+        Finished { item, engine: engine.ok(), report, outcome, time: started.elapsed() }
     }
 
     fn company_of(&self, item: &Item) -> Company {

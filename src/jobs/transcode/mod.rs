@@ -1,6 +1,7 @@
 //! Transcodes one file. A file is just one more source for a pipeline: one that waits when the pipeline is full.
 
 mod decoding;
+mod engines;
 mod fragments;
 mod hls;
 mod media;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub(super) use decoding::cores;
 pub use decoding::{Company, DecoderChoice};
+pub use engines::Engines;
 pub use raw::RawFormat;
 pub use settings::{Overrides, Rung, Settings};
 pub(super) use targets::Targets;

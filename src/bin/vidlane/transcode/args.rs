@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use vidlane::internal::av::Span;
 use vidlane::internal::config::Encoding;
-use vidlane::internal::jobs::transcode::{DecoderChoice, RawFormat, Rung, Settings};
+use vidlane::internal::jobs::transcode::{DecoderChoice, Engines, RawFormat, Rung, Settings};
 use vidlane::internal::plan::Container;
 use vidlane::internal::video::{Rational, Size};
-use vidlane::{BackendChoice, Codec, Engine, EngineConfig, PixelFormat, Preset, RateControl};
+use vidlane::{BackendChoice, Codec, EngineConfig, PixelFormat, Preset, RateControl};
 
 use crate::picture_args::{PictureArgs, SourceArgs};
 use crate::values::{self, BACKENDS, one_of};
@@ -196,8 +196,8 @@ struct RawArgs {
 }
 
 impl Args {
-    pub(super) fn engine(&self) -> vidlane::Result<Engine> {
-        Engine::new(EngineConfig::default().backend(self.backend))
+    pub(super) fn engines(&self) -> vidlane::Result<Engines> {
+        Engines::new(EngineConfig::default(), self.backend, &self.settings())
     }
 
     pub(super) fn settings(&self) -> Settings {

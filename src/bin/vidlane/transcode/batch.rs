@@ -20,20 +20,20 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
         bail!("no video was found{}", passed_over.map(|line| format!(" ({line})")).unwrap_or_default());
     }
 
-    let engine = args.engine()?;
+    let engines = args.engines()?;
     let (files, bytes) = (batch.items.len(), batch.items.iter().map(|item| item.bytes).sum());
     let bar = if terminal.quiet { ProgressBar::hidden() } else { ProgressBar::new(bytes) };
     bar.set_style(ProgressStyle::with_template("{wide_bar} {msg}, {eta} left").expect("the template is well-formed"));
     let (mut summary, mut printed) = (Summary::default(), Ok(()));
     let jobs = args.jobs.map_or_else(default_jobs, usize::from);
-    let outcome = batch.run(&engine, jobs, &terminal.stop, &mut |event| match event {
+    let outcome = batch.run(&engines, jobs, &terminal.stop, &mut |event| match event {
         Event::Progress { bytes } => {
             bar.set_message(format!("{} of {files} files", summary.ended()));
             bar.set_position(bytes);
         }
         Event::Waiting => bar.suspend(|| terminal.say("every NVENC session is in use, so jobs wait for a free one")),
         Event::Finished(finished) => {
-            if let Err(error) = bar.suspend(|| summary.add(&finished, args, &engine, terminal)) {
+            if let Err(error) = bar.suspend(|| summary.add(&finished, args, terminal)) {
                 printed = Err(error);
             }
             // What took no time says nothing of the time that is left.
@@ -64,18 +64,20 @@ struct Summary {
     bytes_out: u64,
     failures: Vec<String>,
     larger: Vec<String>,
-    /// What has been said of the encoders so far.
-    announced: Vec<Option<String>>,
+    /// What has been said so far: whether the GPU converts, and which encoder is used.
+    announced: Vec<(bool, Option<String>)>,
 }
 
 impl Summary {
     /// Prints how an item fared, and counts it.
-    fn add(&mut self, finished: &Finished<'_>, args: &Args, engine: &Engine, terminal: &Terminal) -> Result<()> {
-        let Finished { item, report, outcome, time } = finished;
-        let is_news = terminal.verbose || !self.announced.contains(&report.encoder);
-        if let Some(line) = announcement(report, engine, terminal).filter(|_| is_news && !args.dry_run) {
+    fn add(&mut self, finished: &Finished<'_>, args: &Args, terminal: &Terminal) -> Result<()> {
+        let Finished { item, engine, report, outcome, time } = finished;
+        let means = (engine.as_ref().is_some_and(Engine::uses_gpu), report.encoder.clone());
+        let is_news = terminal.verbose || !self.announced.contains(&means);
+        let line = engine.as_ref().and_then(|engine| announcement(report, engine, terminal));
+        if let Some(line) = line.filter(|_| is_news && !args.dry_run) {
             terminal.say(&line);
-            self.announced.push(report.encoder.clone());
+            self.announced.push(means);
         }
         let input = item.input.display();
         report.warnings.iter().for_each(|warning| terminal::complain("warning", &format!("{input}: {warning}")));
@@ -91,7 +93,7 @@ impl Summary {
             Ok(()) => self.count(finished, args),
         }
         let (input, output, error) = (&*item.input, &*item.output, outcome.as_ref().err());
-        Ending { input, output, engine: Some(engine), report, error, time: *time }.print(args)
+        Ending { input, output, engine: engine.as_ref(), report, error, time: *time }.print(args)
     }
 
     fn count(&mut self, Finished { item, report, .. }: &Finished<'_>, args: &Args) {

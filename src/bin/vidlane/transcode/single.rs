@@ -18,7 +18,9 @@ pub fn run(input: &Path, args: &Args, terminal: &Terminal) -> Result<()> {
         check_pipe(args);
     }
     let started = Instant::now();
-    let (engine, mut report) = (args.engine(), Report::default());
+    let file = input.metadata().ok().filter(|file| file.is_file() && !os::is_standard_stream(input));
+    let engine = args.engines().and_then(|engines| engines.for_job(file.map(|file| file.len()), 1));
+    let mut report = Report::default();
     let outcome = engine.clone().and_then(|engine| transcode(input, args, &engine, terminal, &mut report));
     let (output, engine, error, time) =
         (&*args.output, engine.as_ref().ok(), outcome.as_ref().err(), started.elapsed());

@@ -1,0 +1,63 @@
+//! Spares brief jobs the wait for the GPU, which takes a third of a second to start.
+
+use std::sync::OnceLock;
+
+use super::{DecoderChoice, Settings, cores};
+use crate::config::EncoderChoice;
+use crate::engine::{BackendChoice, Engine, EngineConfig};
+use crate::error::Result;
+
+/// For each core that a job has, the input that it gets through before the GPU would have repaid its start.
+const BRIEF_BYTES: u64 = 2 << 20;
+
+/// The engine that was asked for, and the CPU's where that would make the same files.
+pub struct Engines {
+    config: EngineConfig,
+    chosen: OnceLock<Result<Engine>>,
+    stand_in: Option<Engine>,
+}
+
+impl Engines {
+    /// Starts the GPU at once only if every job will need it.
+    pub fn new(config: EngineConfig, backend: BackendChoice, settings: &Settings) -> Result<Self> {
+        // Any other choice of encoder may depend on the GPU.
+        let is_software = matches!(&settings.encoding.encoder, EncoderChoice::Named(name) if name.starts_with("lib"));
+        let is_free = backend == BackendChoice::Auto && is_software && settings.decoder != DecoderChoice::Nvdec;
+        let stand_in = is_free.then(|| Engine::new(config.clone().backend(BackendChoice::Cpu))).transpose()?;
+        let engines = Self { config: config.backend(backend), chosen: OnceLock::new(), stand_in };
+        if is_free { Ok(engines) } else { engines.chosen().map(drop).map(|()| engines) }
+    }
+
+    /// Waits for the engine that was asked for.
+    pub fn chosen(&self) -> Result<Engine> {
+        self.chosen.get_or_init(|| Engine::new(self.config.clone())).clone()
+    }
+
+    /// For an input of this size, if that is known, as one of so many jobs.
+    pub fn for_job(&self, bytes: Option<u64>, jobs: usize) -> Result<Engine> {
+        let is_brief = bytes.is_some_and(|bytes| bytes <= BRIEF_BYTES * cores() as u64 / jobs as u64);
+        self.stand_in.clone().filter(|_| is_brief && self.chosen.get().is_none()).map_or_else(|| self.chosen(), Ok)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_brief_job_with_a_software_encoder_leaves_the_gpu_alone() {
+        let asks_for_gpu = |encoder: &str, decoder, bytes| {
+            let mut settings = Settings { decoder, ..Settings::default() };
+            settings.encoding.encoder = encoder.into();
+            let engines = Engines::new(EngineConfig::default(), BackendChoice::Auto, &settings).unwrap();
+            engines.for_job(bytes, 1).unwrap();
+            engines.chosen.get().is_some()
+        };
+        assert!(!asks_for_gpu("libx264", DecoderChoice::Auto, Some(1 << 20)));
+        assert!(asks_for_gpu("libx264", DecoderChoice::Auto, Some(1 << 40)));
+        assert!(asks_for_gpu("libx264", DecoderChoice::Auto, None));
+        assert!(asks_for_gpu("libx264", DecoderChoice::Nvdec, Some(1 << 20)));
+        assert!(asks_for_gpu("auto", DecoderChoice::Auto, Some(1 << 20)));
+        assert!(asks_for_gpu("h264_nvenc", DecoderChoice::Auto, Some(1 << 20)));
+    }
+}
