@@ -39,7 +39,7 @@ impl Tags {
         let is_kept = |key: &str| {
             if strip { ABOUT_THE_CONTENT.contains(&key) } else { !STALE.iter().any(|stale| key.starts_with(stale)) }
         };
-        let pairs = source.iter().map(|(key, value)| (text(key), text(value)));
+        let pairs = source.iter().map(|(key, value)| (text(key), said_once(key, &text(value)).to_owned()));
         let mut tags = Self(pairs.filter(|(key, _)| is_kept(&key.to_lowercase())).collect());
         if let (None, Some(place)) = (tags.get("location"), tags.get(APPLE_LOCATION)) {
             tags.0.push(("location".into(), place.into()));
@@ -85,7 +85,27 @@ impl Tags {
     }
 }
 
+/// Where an MP4 has a tag twice, FFmpeg 9 joins the values with `;`, which no muxer can read as a date or a place.
+fn said_once<'a>(key: &str, value: &'a str) -> &'a str {
+    let last = value.rsplit(';').next().unwrap_or(value);
+    let is_single = matches!(key, "creation_time" | "location") && !last.is_empty();
+    if is_single || value.split(';').all(|part| part == last) { last } else { value }
+}
+
 /// ffmpeg-next hands out a file's bytes as `str` without checking them.
 pub fn text(unchecked: &str) -> String {
     String::from_utf8_lossy(unchecked.as_bytes()).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_that_was_stored_twice_is_carried_once() {
+        let source =
+            [("creation_time", "2021-06-01T12:00:00.0Z;2021-06-01T12:00:00Z"), ("title", "A;A"), ("artist", "A;B")];
+        let tags = Tags::carried_from(&Dictionary::from_iter(source), false);
+        assert_eq!(source.map(|(key, _)| tags.get(key).unwrap()), ["2021-06-01T12:00:00Z", "A", "A;B"]);
+    }
 }

@@ -195,7 +195,8 @@ fn set_effort(options: &mut Options, family: Family, settings: &Encoding) {
             }
         }
         Family::Svt => {
-            options.set("preset", by_preset("12", "9", "5"));
+            // Above 10, SVT-AV1 4.2 can ruin the colours. It doesn't tell its release, so FFmpeg's stands for that.
+            options.set("preset", by_preset(if cfg!(ffmpeg_6_1) { "10" } else { "12" }, "9", "5"));
             if low_latency || matches!(settings.rate_control, RateControl::ConstantBitrate(_)) {
                 options.add("svtav1-params", "pred-struct", 1);
             } else if let Some(frames) = lookahead {
