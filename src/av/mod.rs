@@ -33,7 +33,7 @@ pub use decoder::Decoded;
 pub use encoder::{codec_of_encoder, open_encoder};
 pub use extras::Extras;
 pub use ffi::log::take_over_logging;
-pub use ffi::version;
+pub use ffi::{fence, version};
 pub use muxer::{Muxer, Style};
 pub use publish::{Publisher, check_playlist};
 pub use reader::{Reader, Selection, is_video};

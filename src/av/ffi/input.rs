@@ -10,7 +10,7 @@ use ffmpeg_next::format::context::{Input, StreamIo};
 use ffmpeg_next::packet::{Mut, Ref};
 use ffmpeg_next::{self as ff, Dictionary, Packet, Stream};
 
-use super::{OUT_OF_MEMORY, bytes, check, file_url};
+use super::{OUT_OF_MEMORY, bytes, check, fence, file_url};
 use crate::video::MAX_SIDE;
 
 /// Keeps a decoder from allocating a picture beyond the largest allowed, whatever a header claims.
@@ -47,10 +47,11 @@ pub fn open_probing(path: &Path, pipe: Option<StreamIo>, probing: Probing) -> Re
     unsafe {
         let mut context = avformat_alloc_context();
         context.as_mut().ok_or(OUT_OF_MEMORY)?.pb = pipe.as_mut().map_or(ptr::null_mut(), StreamIo::as_mut_ptr);
+        fence::enclose(&mut *context, &mut options);
         let mut options = options.disown();
         let opened = avformat_open_input(&mut context, url.as_ptr(), ptr::null(), &mut options);
         drop(Dictionary::own(options));
-        check(opened)?;
+        check(opened).inspect_err(|_| fence::explain(path, opened))?;
         let mut input = match pipe {
             Some(pipe) => Input::wrap_with_custom_io(context, pipe),
             None => Input::wrap(context),

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod cuda;
+pub mod fence;
 pub mod frame;
 pub mod input;
 pub mod log;
