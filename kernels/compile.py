@@ -8,6 +8,8 @@ from pathlib import Path
 OPTIONS = [
     "--gpu-architecture=compute_61",
     "--std=c++17",
+    # Generic lambdas need this.
+    "--device-as-default-execution-space",
     # Tone mapping must round each product, as the CPU does.
     "--fmad=false",
 ]
@@ -25,8 +27,9 @@ def text_of(program: ctypes.c_void_p, what: str) -> str:
 
 def refuse_negated_extremes(source: Path, ptx: str) -> None:
     """CUDA 13.0 compiles max(a, max(b, -c)) for Hopper as max(a, b, c), which only a run on that GPU would show."""
-    for register in re.findall(r"neg\.s32\s+(%r\d+),", ptx):
-        if re.search(rf"(min|max)\.s32 .*{register}\b", ptx):
+    for kernel in ptx.split(".entry"):
+        negated = re.findall(r"neg\.s32\s+(%r\d+),", kernel)
+        if any(re.search(rf"(min|max)\.s32 .*{register}\b", kernel) for register in negated):
             sys.exit(f"{source}: drivers miscompile min and max of a negated value: subtract the other way round")
 
 
