@@ -37,6 +37,7 @@ mod cpu;
 mod cuda;
 mod engine;
 mod error;
+mod h264;
 mod jobs;
 #[cfg(feature = "ffmpeg")]
 mod nvdec;
@@ -71,7 +72,7 @@ pub mod internal {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
 
-    expose!(config, cpu, cuda, engine, jobs, nvenc, os, pipeline, plan, raw, recording, stage, video);
+    expose!(config, cpu, cuda, engine, h264, jobs, nvenc, os, pipeline, plan, raw, recording, stage, video);
     #[cfg(feature = "ffmpeg")]
     expose!(av, nvdec);
     #[cfg(feature = "cli")]

@@ -63,16 +63,19 @@ pub enum EncoderChoice {
     Auto,
     /// NVENC, called directly.
     Nvenc,
+    /// vidlane's own H.264 encoder in CUDA kernels, for GPUs that have no NVENC.
+    Cuda,
     /// A libavcodec encoder, such as `libx264` or `h264_nvenc`.
     Named(String),
 }
 
 impl From<&str> for EncoderChoice {
-    /// Reads `auto`, `nvenc`, or a libavcodec encoder's name.
+    /// Reads `auto`, `nvenc`, `cuda`, or a libavcodec encoder's name.
     fn from(name: &str) -> Self {
         match name.to_lowercase().as_str() {
             "auto" => Self::Auto,
             "nvenc" => Self::Nvenc,
+            "cuda" => Self::Cuda,
             name => Self::Named(name.to_owned()),
         }
     }
@@ -129,6 +132,8 @@ pub struct Encoding {
     pub lookahead: Option<u32>,
     /// Each picture's packet comes out before the next picture goes in.
     pub low_latency: bool,
+    /// The frames come at their own pace, and not from a file that waits, so `auto` favours speed.
+    pub live: bool,
     /// Keyframes come only at the interval, and not at changes of scene, so several outputs have them in the same places.
     pub steady_keyframes: bool,
     /// libavcodec's own options, which overrule the rest.
@@ -152,6 +157,7 @@ impl Default for Encoding {
             b_frames: None,
             lookahead: None,
             low_latency: false,
+            live: true,
             steady_keyframes: false,
             options: Vec::new(),
             threads: None,

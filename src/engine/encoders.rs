@@ -6,24 +6,27 @@ use std::sync::Arc;
 use crate::config::EncoderChoice;
 use crate::cuda::Context;
 use crate::error::{Error, Result, Unavailable};
-use crate::nvenc;
 use crate::pipeline::Chosen;
 use crate::plan::Candidate;
 use crate::raw::RawEncoder;
-use crate::stage::{EncodeRequest, Encoder};
+use crate::stage::{Backend, EncodeRequest, Encoder};
+use crate::{h264, nvenc};
 
 /// What a pipeline's encoders may use.
 #[derive(Clone)]
 pub struct Hardware {
     /// Or else why there is no GPU, unless the CPU was asked for.
     pub context: Result<Arc<Context>, Option<Error>>,
+    pub backend: Arc<dyn Backend>,
     pub nvenc_library: Option<PathBuf>,
 }
 
 impl Hardware {
     pub fn choose(&self, candidates: &[Candidate], request: &EncodeRequest) -> Result<Chosen> {
         let mut failures = Vec::new();
-        for candidate in candidates {
+        // With no GPU, NVENC's failure says all that there is to say.
+        let is_moot = |candidate: &Candidate| *candidate == Candidate::Cuda && self.context.is_err();
+        for candidate in candidates.iter().filter(|candidate| candidates.len() == 1 || !is_moot(candidate)) {
             match self.open(candidate, request) {
                 Ok(encoder) => {
                     let reason = match candidate {
@@ -31,7 +34,7 @@ impl Hardware {
                         Candidate::Raw => "the output is unencoded".to_owned(),
                         _ if request.settings.encoder != EncoderChoice::Auto => "it was asked for".to_owned(),
                         Candidate::Nvenc => "this GPU has it, and it is the fastest".to_owned(),
-                        Candidate::Library(_) => "no other makes this codec".to_owned(),
+                        Candidate::Cuda | Candidate::Library(_) => "no other makes this codec".to_owned(),
                     };
                     tracing::info!("encoding with {}, because {reason}", candidate.name());
                     return Ok(Chosen { encoder, reason });
@@ -50,17 +53,20 @@ impl Hardware {
     fn open(&self, candidate: &Candidate, request: &EncodeRequest) -> Result<Box<dyn Encoder>> {
         let library = self.nvenc_library.as_deref();
         match (candidate, &self.context) {
-            (Candidate::Raw | Candidate::Nvenc, _) if !request.settings.options.is_empty() => Err(Error::unsupported(
-                "encoder options are for libavcodec's encoders",
-                "leave them out, or name one such as libx264 or h264_nvenc",
-            )),
+            (Candidate::Raw | Candidate::Nvenc | Candidate::Cuda, _) if !request.settings.options.is_empty() => {
+                Err(Error::unsupported(
+                    "encoder options are for libavcodec's encoders",
+                    "leave them out, or name one such as libx264 or h264_nvenc",
+                ))
+            }
             (Candidate::Raw, _) => Ok(Box::new(RawEncoder::new(request))),
             (Candidate::Nvenc, Ok(context)) => nvenc::open(library, Some(context), request),
             (Candidate::Nvenc, Err(_)) if library.is_some() => nvenc::open(library, None, request),
-            (Candidate::Nvenc, Err(Some(why))) => Err(why.clone()),
+            (Candidate::Nvenc | Candidate::Cuda, Err(Some(why))) => Err(why.clone()),
             (Candidate::Nvenc, Err(None)) => {
                 Err(Error::unsupported("NVENC takes frames only from the GPU backend", "leave the backend on `auto`"))
             }
+            (Candidate::Cuda, _) => Ok(Box::new(h264::open(&self.backend, request)?)),
             (Candidate::Library(name), context) => {
                 library::open(name, context.as_ref().ok(), request).map_err(|error| {
                     // Where libavcodec's NVENC wrappers only fail, ours can tell why.

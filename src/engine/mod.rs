@@ -110,21 +110,32 @@ impl Engine {
         self.context().map_or_else(|| "CPU".into(), |context| context.gpu().to_string())
     }
 
-    /// Checks everything and opens the encoders.
-    pub(crate) fn prepare(&self, input: Input, outputs: Vec<Wiring>) -> Result<Prepared> {
-        input.check()?;
-        let plans = outputs::plan(&input, &outputs)?;
+    /// The shared backend, or else a new one.
+    #[doc(hidden)]
+    pub fn backend(&self) -> Result<Arc<dyn Backend>> {
+        Ok(self.hardware()?.backend)
+    }
+
+    fn hardware(&self) -> Result<Hardware> {
         let on_gpu = |gpu: Arc<GpuBackend>| (Ok(gpu.context().clone()), gpu as Arc<dyn Backend>);
         let (context, backend) = match &self.device {
             Device::Cpu(cpu, why) => (Err(why.clone()), cpu.clone() as Arc<dyn Backend>),
             Device::Shared(gpu) => on_gpu(gpu.clone()),
             Device::PerPipeline(gpu) => on_gpu(gpu_backend(Context::private(gpu.clone())?, &self.config)),
         };
+        Ok(Hardware { context, backend, nvenc_library: self.config.nvenc_library.clone() })
+    }
+
+    /// Checks everything and opens the encoders.
+    pub(crate) fn prepare(&self, input: Input, outputs: Vec<Wiring>) -> Result<Prepared> {
+        input.check()?;
+        let plans = outputs::plan(&input, &outputs)?;
+        let hardware = self.hardware()?;
+        let (inner, context) = (hardware.backend.clone(), hardware.context.clone().ok());
         let backend = match self.config.fault_after {
-            Some(frames_left) => Arc::new(Faulty { inner: backend, frames_left, context: context.clone().ok() }),
-            None => backend,
+            Some(frames_left) => Arc::new(Faulty { inner, frames_left, context }),
+            None => inner,
         };
-        let hardware = Hardware { context, nvenc_library: self.config.nvenc_library.clone() };
         let parts = outputs.into_iter().zip(plans).map(|(wiring, plan)| wiring.into_parts(plan, &hardware));
         Prepared::new(input, parts.collect(), backend, self.to_string(), Box::new(hardware))
     }

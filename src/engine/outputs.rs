@@ -40,7 +40,8 @@ impl Wiring {
     }
 
     #[cfg(feature = "ffmpeg")]
-    pub(crate) fn transcoded(self, transcoded: Transcoded) -> Self {
+    pub(crate) fn transcoded(mut self, transcoded: Transcoded) -> Self {
+        self.output.encoding.live = false;
         Self { transcoded: Some(transcoded), ..self }
     }
 

@@ -56,7 +56,7 @@ impl OutputPlan {
             (Some(made), _) => Codec::ALL.into_iter().find(|codec| codec.name() == made),
             (None, asked) => Some(asked.unwrap_or(container.map_or(Codec::H264, Container::default_codec))),
         };
-        if codec == Some(Codec::Raw) && encoding.encoder == EncoderChoice::Nvenc {
+        if codec == Some(Codec::Raw) && matches!(encoding.encoder, EncoderChoice::Nvenc | EncoderChoice::Cuda) {
             return Err(Error::config("encoder", "this output is unencoded (leave the encoder out)"));
         }
 
@@ -83,7 +83,7 @@ impl OutputPlan {
             target.warnings.push("the video stream won't say that it is interlaced (FFV1 and Y4M do)".into());
         }
         target.warnings.extend(container.and_then(|container| caveat(container, &target.format, timing.rate)));
-        Ok(Self { container, candidates: candidates(&encoding.encoder, target.codec), target, timing })
+        Ok(Self { container, candidates: candidates(encoding, target.codec), target, timing })
     }
 
     /// Leaves the first frame at its own time, where other tracks share its clock.

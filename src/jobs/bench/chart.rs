@@ -27,6 +27,15 @@ pub enum Drawing {
     Lines { across: &'static str, steps: Vec<usize>, panels: Vec<Panel> },
     /// A labelled bar for each value, with the value as it is to be shown.
     Bars(Vec<(String, f64, String)>),
+    /// Labelled points, on logarithmic axes.
+    Points { across: String, up: &'static str, points: Vec<Point> },
+}
+
+pub struct Point {
+    pub label: String,
+    /// The points of a group share a colour.
+    pub group: usize,
+    pub at: (f64, f64),
 }
 
 pub struct Panel {
@@ -46,6 +55,7 @@ impl Chart {
     pub fn to_svg(&self) -> String {
         let height = match &self.drawing {
             Drawing::Lines { .. } => 400,
+            Drawing::Points { .. } => 560,
             Drawing::Bars(bars) => 64 + 32 * bars.len() as u32,
         };
         let mut svg = String::new();
@@ -59,6 +69,7 @@ impl Chart {
         let body = page.margin(10, 6, 10, 16).titled(&self.title, (FONT, 21))?;
         match &self.drawing {
             Drawing::Bars(bars) => draw_bars(&body, bars)?,
+            Drawing::Points { across, up, points } => draw_points(&body, across, up, points)?,
             Drawing::Lines { across, steps, panels } => {
                 let (legend, body) = body.split_vertically(30);
                 panels.first().map_or(Ok(()), |panel| draw_legend(&legend, &panel.lines))?;
@@ -142,5 +153,41 @@ fn draw_bars(area: &Area<'_>, bars: &[(String, f64, String)]) -> Drawn {
         area.draw(&Rectangle::new([(LABELS, y - 10), (end, y + 10)], COLOURS[0].filled()))?;
         area.draw_text(shown, &text_at(HPos::Left), (end + 8, y))?;
     }
+    Ok(())
+}
+
+fn draw_points(area: &Area<'_>, across: &str, up: &str, points: &[Point]) -> Drawn {
+    let points = || points.iter().filter(|Point { at: (x, y), .. }| *x > 0.0 && *y > 0.0);
+    let span = |of: fn(&Point) -> f64, before: f64, after: f64| {
+        let (least, most) = (points().map(of).reduce(f64::min), points().map(of).reduce(f64::max));
+        least.unwrap_or(1.0) / before..most.unwrap_or(1.0) * after
+    };
+    let marks =
+        |digits: &[f64]| (0..6).flat_map(|power| digits.iter().map(move |digit| digit * 10f64.powi(power))).collect();
+    // There is room on the right for a label.
+    let (xs, ys) = (span(|point| point.at.0, 1.3, 2.0), span(|point| point.at.1, 1.1, 1.1));
+    let within =
+        |range: &std::ops::Range<f64>, marks: Vec<f64>| marks.into_iter().filter(|mark| range.contains(mark)).collect();
+    let (x_marks, y_marks) =
+        (within(&xs, marks(&[1.0, 2.0, 5.0])), within(&ys, marks(&[1.0, 1.2, 1.5, 2.0, 3.0, 5.0, 6.0, 7.0, 8.0, 9.0])));
+    let mut chart = ChartBuilder::on(area)
+        .margin(8)
+        .x_label_area_size(42)
+        .y_label_area_size(56)
+        .build_cartesian_2d(xs.log_scale().with_key_points(x_marks), ys.log_scale().with_key_points(y_marks))?;
+    chart
+        .configure_mesh()
+        .bold_line_style(GRID)
+        .label_style((FONT, 15))
+        .x_desc(across)
+        .y_desc(up)
+        .x_label_formatter(&|value| format!("{value:.0}"))
+        .y_label_formatter(&|value| format!("{value:.0}"))
+        .draw()?;
+    chart.draw_series(points().map(|point| {
+        EmptyElement::at(point.at)
+            + Circle::new((0, 0), 5, COLOURS[point.group % COLOURS.len()].filled())
+            + Text::new(point.label.clone(), (9, 0), text_at(HPos::Left))
+    }))?;
     Ok(())
 }

@@ -6,6 +6,7 @@
 pub mod cameras;
 mod chart;
 pub mod contexts;
+pub mod encode;
 mod figures;
 mod fleet;
 mod limits;

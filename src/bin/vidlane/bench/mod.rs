@@ -8,7 +8,9 @@ use std::process;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use vidlane::internal::jobs::bench::{Delivery, Report, Session, Workload, cameras, contexts, overlap, startup};
+use vidlane::internal::jobs::bench::{
+    Delivery, Report, Session, Workload, cameras, contexts, encode, overlap, startup,
+};
 use vidlane::internal::video::{Rational, Size};
 use vidlane::{BackendChoice, EngineConfig, PixelFormat};
 
@@ -40,6 +42,34 @@ enum Command {
     Cameras(CamerasArgs),
     /// Time each format and operation, beside a plain copy
     Kernels(kernels::Args),
+    /// The CUDA encoder beside x264: size at equal quality, speed and latency
+    Encode(EncodeArgs),
+}
+
+#[derive(clap::Args)]
+struct EncodeArgs {
+    /// Videos in 8-bit 4:2:0; speed is measured on the first [default: a drawn one]
+    #[arg(value_name = "CLIP")]
+    clips: Vec<PathBuf>,
+
+    /// The size of the drawn video
+    #[arg(long, value_name = "WxH", default_value = "1920x1080", value_parser = values::size, conflicts_with = "clips")]
+    size: Size,
+
+    /// How many frames of each clip to take
+    #[arg(long, value_name = "N", default_value = "60", value_parser = count(1000))]
+    frames: usize,
+
+    /// How many streams run at once, after one has run alone
+    #[arg(long, value_name = "N", default_value = "16", value_parser = count(256))]
+    streams: usize,
+
+    /// How long each speed is timed
+    #[arg(long, default_value = "1", value_parser = window)]
+    seconds: Duration,
+
+    #[command(flatten)]
+    common: CommonArgs,
 }
 
 #[derive(clap::Args)]
@@ -129,7 +159,7 @@ struct LoadArgs {
     #[arg(long, value_name = "FPS", default_value = "60", value_parser = values::rate)]
     rate: Rational,
 
-    /// `none`, `auto`, `nvenc`, or a libavcodec encoder; it runs at its fast preset
+    /// `none`, `auto`, `nvenc`, `cuda`, or a libavcodec encoder; it runs at its fast preset
     #[arg(long, value_name = "NAME", default_value = "none")]
     encoder: String,
 }
@@ -179,6 +209,10 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
             common.run(terminal, |session| cameras::run(&settings, session))
         }
         Command::Kernels(args) => kernels::run(&args, terminal),
+        Command::Encode(EncodeArgs { clips, size, frames, streams, seconds, common }) => {
+            let settings = encode::Settings { clips, size, frames, streams, window: seconds };
+            common.run(terminal, |session| encode::run(&settings, session))
+        }
     }
 }
 

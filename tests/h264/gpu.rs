@@ -1,0 +1,68 @@
+//! The same kernels on a GPU.
+
+use std::sync::Arc;
+use std::thread;
+
+use vidlane::internal::stage::Backend;
+use vidlane::internal::video::Size;
+use vidlane::{BackendChoice, Engine, EngineConfig, Preset, RateControl};
+
+use crate::decoders::decode;
+use crate::rig::*;
+use crate::studio::Studio;
+
+fn gpu() -> Arc<dyn Backend> {
+    Engine::new(EngineConfig::default().backend(BackendChoice::Gpu)).unwrap().backend().unwrap()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_gpu_gives_the_same_bytes_as_the_host() {
+    let gpu = gpu();
+    for seed in seeds(312) {
+        let (clip, request) = hard_case(seed);
+        let [ours, theirs] = [&gpu, &host()].map(|backend| Encoded::of(backend, &clip, &request));
+        assert!(stream(&ours.packets) == stream(&theirs.packets), "seed {seed}, {request:?}");
+        assert!(ours.reconstruction == theirs.reconstruction, "seed {seed}, {request:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn large_streams_that_share_the_gpu_give_the_hosts_bytes() {
+    let gpu = gpu();
+    thread::scope(|scope| {
+        for (preset, width, height, frames) in
+            [(Preset::Fast, 1920, 1080, 4), (Preset::Best, 1280, 720, 4), (Preset::Fast, 4096, 4096, 2)]
+        {
+            let gpu = &gpu;
+            scope.spawn(move || {
+                let clip = Clip::drawn(Size::new(width, height), frames, 4, [41.3, 7.9]);
+                let request = request(&clip, RateControl::Qp(27), preset);
+                let expected = stream(&packets(&clip, &request));
+                let check =
+                    || assert!(stream(&encode(gpu, &clip, &request, |_, _, _| {})) == expected, "{}", clip.size);
+                thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| (0..4).for_each(|_| check())))));
+            });
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn nvdec_decodes_exactly() {
+    // NVDEC takes no tiny pictures, and FFmpeg takes a while to open it, so the cases go into one stream.
+    let (gpu, studio) = (gpu(), Studio::new());
+    let mut random = fastrand::Rng::with_seed(5);
+    let noise =
+        mapped(landscape(322, 178, 2, 0), |place, sample| if place % 322 < 100 { random.u8(..) } else { sample });
+    let clip = joined([landscape(322, 178, 6, 1), noise, Clip::drawn(Size::new(322, 178), 6, 2, [-44.4, 30.1])]);
+    let cases = (0..52).map(|qp| Encoded::of(&gpu, &clip, &request(&clip, RateControl::Qp(qp), Preset::Best)));
+    let long = landscape(322, 178, 1001, 3);
+    let cases: Vec<_> =
+        cases.chain([Encoded::of(&gpu, &long, &request(&long, RateControl::Qp(30), Preset::Fast))]).collect();
+    studio.write("out.h264", cases.iter().flat_map(|case| stream(&case.packets)).collect::<Vec<_>>());
+    let expected: Vec<_> = cases.into_iter().flat_map(|case| case.reconstruction).collect();
+    // This decoder has no software to fall back on.
+    assert!(decode(&studio, "-c:v h264_cuvid") == expected);
+}

@@ -1,0 +1,14 @@
+//! The CUDA encoder, with its kernels compiled for the host. Other decoders judge what it writes.
+
+#![cfg(all(feature = "cli", feature = "host-kernels"))]
+
+mod command;
+mod compression;
+mod decoders;
+mod gpu;
+mod keyframes;
+mod rate;
+mod rig;
+#[path = "../cli/studio.rs"]
+#[allow(dead_code, reason = "the command's tests use the rest")]
+mod studio;

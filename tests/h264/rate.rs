@@ -1,0 +1,83 @@
+//! Bit rates, and the buffer.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use vidlane::internal::stage::{Coded, Encoder};
+use vidlane::{Preset, RateControl};
+
+use crate::rig::*;
+
+fn bits(packets: &[Coded]) -> f64 {
+    8.0 * stream(packets).len() as f64
+}
+
+#[track_caller]
+fn assert_rate(packets: &[Coded], bitrate: u64, what: &str) {
+    let share = bits(packets) * FPS as f64 / packets.len() as f64 / bitrate as f64;
+    assert!((0.95..=1.05).contains(&share), "{what}: {share:.3} of the rate");
+}
+
+/// Scenes that are plain, grainy and faint, for ten seconds.
+fn changing() -> Clip {
+    let mut random = Rng::with_seed(1);
+    let grainy = mapped(landscape(128, 80, 70, 10), |_, sample| sample.saturating_add(random.u8(..24)));
+    joined([landscape(128, 80, 90, 1), grainy, mapped(landscape(128, 80, 90, 20), |_, sample| 64 + sample / 3)])
+}
+
+#[test]
+fn ten_seconds_come_within_5_percent_of_the_rate() {
+    let clip = changing();
+    for (rate_control, bitrate, keyframe_millis) in [
+        (RateControl::Bitrate as fn(u64) -> RateControl, 30_000, 5000),
+        (RateControl::Bitrate, 400_000, 2000),
+        (RateControl::ConstantBitrate, 100_000, 400),
+        (RateControl::ConstantBitrate, 300_000, 40),
+    ] {
+        let mut request = request(&clip, rate_control(bitrate), Preset::Fast);
+        request.settings.keyframe_interval = Duration::from_millis(keyframe_millis);
+        assert_rate(&packets(&clip, &request), bitrate, &format!("{:?}", request.settings));
+    }
+}
+
+#[test]
+fn noise_after_a_still_scene_overflows_no_buffer() {
+    let mut random = Rng::with_seed(2);
+    let still = mapped(landscape(128, 80, 40, 0), |_, _| 100);
+    let clip = joined([still, mapped(landscape(128, 80, 40, 0), |_, _| 96 + random.u8(..64))]);
+    for (rate_control, peak, low_latency) in [
+        (RateControl::ConstantBitrate(100_000), 100_000.0, false),
+        (RateControl::ConstantBitrate(100_000), 100_000.0, true),
+        (RateControl::Bitrate(15_000), 30_000.0, false),
+    ] {
+        let mut request = request(&clip, rate_control, Preset::Fast);
+        (request.settings.low_latency, request.settings.steady_keyframes) = (low_latency, true);
+        let (size, mut level) = (if low_latency { peak / 2.0 } else { peak }, 0.0);
+        for packet in packets(&clip, &request) {
+            level += 8.0 * packet.data.len() as f64;
+            assert!(level <= size, "{rate_control:?}: {level} bits at picture {}", packet.index);
+            level = f64::max(level - peak / FPS as f64, 0.0);
+        }
+    }
+}
+
+#[test]
+fn the_rate_can_change_while_it_runs() {
+    let clip = landscape(128, 80, 450, 1);
+    let request = request(&clip, RateControl::ConstantBitrate(40_000), Preset::Fast);
+    let packets = encode(&host(), &clip, &request, |encoder, index, coded| match index {
+        149 => encoder.set_bitrate(160_000, coded).unwrap(),
+        299 => encoder.set_bitrate(20_000, coded).unwrap(),
+        _ => assert!(encoder.can_set_bitrate()),
+    });
+    assert_rate(&packets[150..300], 160_000, "raised");
+    assert_rate(&packets[300..], 20_000, "lowered");
+}
+
+#[test]
+fn a_better_quality_takes_more_bits() {
+    let clip = landscape(128, 80, 5, 1);
+    let size = |quality| bits(&packets(&clip, &request(&clip, RateControl::Quality(quality), Preset::Fast)));
+    let sizes = [1.0, 18.0, 23.0, 35.0, 51.0].map(size);
+    assert!(sizes.is_sorted_by(|a, b| a > b), "{sizes:?}");
+}
