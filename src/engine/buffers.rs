@@ -14,8 +14,9 @@ impl Engine {
     /// On the GPU backend this pins the memory. That takes milliseconds, and unpinning stalls running pipelines, so
     /// register once and not for each frame.
     ///
-    /// `release` is given a frame's [token](crate::BufferFrame::token) when the frame may be written again. It is called
-    /// on the pipeline's thread or on a pusher's, and must be quick. A deinterlacer keeps two frames until more come.
+    /// `release` is given a frame's [token](crate::BufferFrame::token) when the frame may be written again. It is
+    /// called on the pipeline's thread or on a pusher's, and must be quick. A deinterlacer keeps two frames until more
+    /// come.
     ///
     /// # Safety
     ///
@@ -43,7 +44,8 @@ impl Engine {
 
     /// Registers memory on the engine's GPU, from which the kernels then read frames directly.
     ///
-    /// This only checks the address, so it may be done for each frame. `release` is as for [`register`](Self::register).
+    /// This only checks the address, so it may be done for each frame. `release` is as for
+    /// [`register`](Self::register).
     ///
     /// # Safety
     ///

@@ -12,8 +12,8 @@ use crate::os::contain_panic;
 use crate::stage::{Coded, Encoder, EncoderInfo, Picture, Place};
 use crate::video::{Matrix, PixelFormat, Range};
 
-/// A frame that a [tap](crate::Pipeline::add_tap) has been lent: NV12, or P010 at 10 bits, unless the transform asks for
-/// more chroma.
+/// A frame that a [tap](crate::Pipeline::add_tap) has been lent: NV12, or P010 at 10 bits, unless the transform asks
+/// for more chroma.
 ///
 /// It is completely written, so any CUDA stream may read it at once. It may be sent to another thread, and outlives its
 /// pipeline. Drop it only when the work that reads it is done, as it is then written again.

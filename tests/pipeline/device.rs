@@ -93,7 +93,8 @@ fn a_hosts_frame_on_the_gpu_is_read_after_its_event() {
         unsafe { engine.register_device(address, frame.len(), move |token| release.send(token).unwrap()) }.unwrap();
     let (feed, pipeline) = engine.pipeline(input(), [tape.output()]).unwrap();
     for (number, source) in sources.iter().enumerate() {
-        // SAFETY: the function touches nothing, both buffers are this long, and the event is left alone until the release.
+        // SAFETY: the function touches nothing, both buffers are this long, and the event is left alone until the
+        // release.
         let lent = unsafe {
             result::stream::launch_host_function(stream.cu_stream(), dawdle, std::ptr::null_mut()).unwrap();
             result::memcpy_dtod_async(address, source.address(), source.bytes(), stream.cu_stream()).unwrap();
