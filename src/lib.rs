@@ -61,8 +61,8 @@ pub use error::{Error, Result, Unavailable};
 pub use pipeline::{Buffer, BufferFrame, ConvertedFrame, Feed, Lease, Pipeline, Refused};
 pub use stage::{OutputStats, Refusals, Stats};
 pub use video::{
-    BadFrame, Curve, FieldOrder, Frame, Matrix, Packet, Pattern, PixelFormat, Primaries, Range, RawPacking, Sensor,
-    Siting, Transfer,
+    BadFrame, Curve, FieldOrder, Frame, Matrix, Packet, Pattern, PixelFormat, Primaries, Range, RawPacking,
+    SampleFormat, Sensor, Siting, SoundFormat, Transfer,
 };
 
 /// What the command, the tests and the benchmarks need. It may change in any release.

@@ -57,6 +57,8 @@ impl Publisher {
                 ("hls", playlist.to_string_lossy().into_owned())
             }
         };
+        // A playlist has no peer to wait for, and breaking off would only spoil it.
+        let gives_up = move || format != "hls" && gives_up();
         let output =
             ffi::output::open_url(&url, format, options.clone(), gives_up).map_err(|it| live_failure(name, it))?;
         // What the user's URL sets is for the protocol alone.

@@ -153,5 +153,6 @@ pub(super) fn open_encoder(
     encoder.set_format(abilities.formats().and_then(Iterator::last).ok_or(ff::Error::EncoderNotFound)?);
     encoder.set_bit_rate(channels * BITS_PER_CHANNEL.min(5 * rate as usize));
     encoder.set_flags(ff::codec::Flags::GLOBAL_HEADER);
-    encoder.open()
+    // Just enough to keep AAC's statistics off a host's standard error.
+    encoder.open_with(ff::Dictionary::from_iter([("log_level_offset", "1")]))
 }

@@ -132,6 +132,14 @@ impl Input {
         Self { sensor, ..self }
     }
 
+    /// Says that sound will be [pushed](crate::Feed::try_push_sound) beside the frames.
+    ///
+    /// Matroska stores it as PCM, other files and live outputs compress it, and callbacks get none. Its gaps are filled
+    /// with silence, and it is kept in step with the frames however its own clock drifts.
+    pub fn sound(self, format: SoundFormat) -> Self {
+        Self { sound: Some(format), ..self }
+    }
+
     pub(crate) fn format(&self) -> VideoFormat {
         let Self { pixels, size, aspect, fields, sensor, .. } = *self;
         VideoFormat { pixels, size, colour: self.tags.or_guess(pixels, size), aspect, fields, sensor }
@@ -171,6 +179,12 @@ impl Input {
         if !(1..=MAX_QUEUE_DEPTH).contains(&self.queue_depth) {
             let problem = format!("{}: it must be 1 to {MAX_QUEUE_DEPTH} frames", self.queue_depth);
             return Err(Error::config("queue depth", problem));
+        }
+        if let Some(SoundFormat { rate, channels, .. }) = self.sound
+            && !((8000..=192_000).contains(&rate) && (1..=16).contains(&channels))
+        {
+            let problem = format!("{channels} channels at {rate} Hz: it must be 1 to 16, at 8000 to 192000 Hz");
+            return Err(Error::config("sound", problem));
         }
         self.lease_layout().map(drop)
     }

@@ -45,6 +45,8 @@ impl Synced {
 impl Drop for Synced {
     fn drop(&mut self) {
         let _ = self.roll_back();
+        // A child that the host has just forked would else keep the file marked as in use.
+        let _ = self.file.unlock();
     }
 }
 

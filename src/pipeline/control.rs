@@ -100,7 +100,12 @@ impl Control {
 
     /// Keeps the pipeline from ending, unless its feed is closed already.
     pub fn hold_open(&self) -> Result<Arc<Entrance>> {
-        self.entrance.upgrade().filter(|_| !self.closed.is_raised()).ok_or_else(Self::ended)
+        self.try_hold_open().ok_or_else(Self::ended)
+    }
+
+    /// The same, with no error to allocate.
+    pub fn try_hold_open(&self) -> Option<Arc<Entrance>> {
+        self.entrance.upgrade().filter(|_| !self.closed.is_raised())
     }
 
     pub fn ended() -> Error {
@@ -203,7 +208,9 @@ impl Control {
         let [full, bad_frame, closed] = [&self.full, &self.bad_frame, &self.too_late].map(|count| count.load(Relaxed));
         let refused = Refusals { full, bad_frame, closed };
         let (offered, rebased) = (accepted + refused.total(), self.rebased.load(Relaxed));
-        let feed = Stats { offered, accepted, refused, evicted, rebased, ..Stats::default() };
+        let (sound_offered, sound_refused) = self.side.sound.as_ref().map(|line| line.counts()).unwrap_or_default();
+        let feed =
+            Stats { offered, accepted, refused, evicted, rebased, sound_offered, sound_refused, ..Stats::default() };
         Stats { outputs: outputs.into_iter().map(|counts| counts.with_feed(&feed)).collect(), ..feed }
     }
 }

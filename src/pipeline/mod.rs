@@ -38,6 +38,7 @@ mod prepare;
 mod route;
 mod side;
 mod sink;
+mod sound;
 mod source;
 mod tap;
 mod write;

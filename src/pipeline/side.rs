@@ -3,23 +3,22 @@
 //! Callers leave both in rings that were allocated beforehand. No thread waits on these: the encoder and sink threads
 //! empty them as they pass.
 
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
 
+use super::sound::SoundLine;
 use crate::config::Input;
 use crate::stage::{Entry, Fate, Tally};
-use crate::video::SoundFormat;
 
 /// How many lost frames may wait for a thread to pass. More are only counted.
 const LOSSES: usize = 1 << 14;
 
 pub struct Side {
-    pub(super) sound: Option<SoundFormat>,
-    shift: AtomicI64,
+    pub(super) sound: Option<SoundLine>,
     /// Made when the first output that keeps a frame log starts.
     losses: OnceLock<Losses>,
 }
@@ -32,12 +31,12 @@ struct Losses {
 
 impl Side {
     pub fn new(input: &Input) -> Self {
-        Self { sound: input.sound, shift: AtomicI64::new(0), losses: OnceLock::new() }
+        Self { sound: input.sound.map(|format| SoundLine::new(format, input.time_base)), losses: OnceLock::new() }
     }
 
     /// Says by how many ticks the frames' clock is now rebased, so that sound can follow.
     pub fn note_shift(&self, ticks: i64) {
-        self.shift.store(ticks, Relaxed);
+        self.sound.iter().for_each(|line| line.frames_shift.store(ticks, Relaxed));
     }
 
     /// Tells the frame logs of a frame that reached no output. It never waits or allocates.
@@ -59,6 +58,7 @@ impl Side {
 
     /// Hands what is in the rings to the outputs.
     pub(super) fn pass_on(&self) {
+        self.sound.iter().for_each(SoundLine::pass_on);
         if let Some(losses) = self.losses.get() {
             let logs = losses.logs.lock();
             let entries: Vec<_> = losses.ring.1.try_iter().take(LOSSES).collect();

@@ -12,7 +12,10 @@ use super::write::{Item, Queued, WriteStage};
 use crate::error::{Error, Result};
 use crate::os;
 use crate::stage::{Link, Sink, Tally, Ticket, TrackPacket, VideoStream};
-use crate::video::Packet;
+use crate::video::{Packet, Sound};
+
+/// However small the buffer for packets, this much sound may wait.
+const LEAST_SOUND_BYTES: usize = 32 << 20;
 
 /// Opens a sink.
 pub type OpenSink = Box<dyn FnOnce(&VideoStream, &Link) -> Result<Box<dyn Sink>> + Send>;
@@ -48,6 +51,22 @@ impl TrackFeed {
     }
 }
 
+/// Takes pushed sound to a sink. It has a budget of its own, so that a queue full of pictures loses no sound.
+pub(super) struct Listener {
+    queue: Queue,
+    link: Link,
+    is_live: bool,
+}
+
+impl Listener {
+    pub fn send(&self, sound: &Sound, patient: bool) {
+        match self.queue.budget.take(sound.data.len(), patient && !self.is_live) {
+            None => self.link.count_dropped_sound(sound.samples()),
+            share => self.queue.put(Item::Sound(sound.clone()), share),
+        }
+    }
+}
+
 /// An output's sink and tees.
 pub struct Sinks {
     main: Branch,
@@ -62,6 +81,7 @@ struct Branch {
     is_awaited: bool,
     /// It has missed a packet, so the following ones are of no use to it.
     awaits_keyframe: bool,
+    listener: Option<Arc<Listener>>,
 }
 
 impl Sinks {
@@ -74,14 +94,19 @@ impl Sinks {
         on_failure: impl FnOnce(Error) + Send + 'static,
         threads: &mut Vec<JoinHandle<()>>,
     ) -> Result<Self> {
-        let aborted = control.aborted.clone();
-        let link = Link { tally: tally.clone(), tee: None, aborted, ended: Arc::default(), sound: control.side.sound };
+        let (aborted, sound) = (control.aborted.clone(), control.side.sound.as_ref().map(|line| line.format));
+        let link = Link { tally: tally.clone(), tee: None, aborted, ended: Arc::default(), sound };
         let mut start = |open: OpenSink, tee: Option<usize>, on_failure: Box<dyn FnOnce(Error) + Send>| {
             let link = Link { tee, ..link.clone() };
             let sink = open(video, &link)?;
             let (items, queued) = unbounded();
             let queue = Queue { items, budget: Budget::new(plan.buffer_bytes) };
-            let branch = Branch { queue, is_awaited: tee.is_none() && !sink.is_live(), awaits_keyframe: false };
+            let listener = (sound.is_some() && sink.takes_sound()).then(|| {
+                let queue = Queue { budget: Budget::new(plan.buffer_bytes.max(LEAST_SOUND_BYTES)), ..queue.clone() };
+                Arc::new(Listener { queue, link: link.clone(), is_live: sink.is_live() })
+            });
+            let is_awaited = tee.is_none() && !sink.is_live();
+            let branch = Branch { queue, is_awaited, awaits_keyframe: false, listener };
             let stage = WriteStage::new(sink, link, control.clone());
             let name = if tee.is_some() { "vidlane-tee" } else { "vidlane-sink" };
             threads.push(os::spawn(name, move || stage.run(queued).unwrap_or_else(on_failure))?);
@@ -96,7 +121,11 @@ impl Sinks {
         if tally.is_logged() {
             control.side.add_log(tally);
         }
-        Ok(Self { main, tees, link, control: control.clone() })
+        let sinks = Self { main, tees, link, control: control.clone() };
+        if let Some(line) = &control.side.sound {
+            sinks.branches().flat_map(|branch| &branch.listener).for_each(|listener| line.add_listener(listener));
+        }
+        Ok(sinks)
     }
 
     pub fn track_feed(&self) -> TrackFeed {

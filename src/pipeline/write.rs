@@ -33,20 +33,26 @@ pub struct Queued {
 }
 
 /// What a packet keeps until it is written.
-type Token = (Ticket, Option<Share>);
+struct Token {
+    ticket: Ticket,
+    _share: Option<Share>,
+    /// The stream that it is the first of. Until its turn, sound still belongs with the old one.
+    starts: Option<Box<VideoStream>>,
+}
 
 pub struct WriteStage {
     sink: Box<dyn Sink>,
     link: Link,
     control: Arc<Control>,
     waiting: Interleaver<Token>,
+    next_stream: Option<Box<VideoStream>>,
     /// It is skipping ahead, to the next fresh keyframe.
     is_behind: bool,
 }
 
 impl WriteStage {
     pub fn new(sink: Box<dyn Sink>, link: Link, control: Arc<Control>) -> Self {
-        Self { sink, link, control, waiting: Interleaver::default(), is_behind: false }
+        Self { sink, link, control, waiting: Interleaver::default(), next_stream: None, is_behind: false }
     }
 
     pub fn run(mut self, queue: Receiver<Queued>) -> Result<()> {
@@ -92,15 +98,17 @@ impl WriteStage {
         match item {
             Item::Video(packet, ticket) => {
                 self.is_behind = is_stale || (self.is_behind && !packet.keyframe);
-                if self.is_behind { ticket.skipped() } else { self.waiting.add_picture(packet, (ticket, share), came) }
+                if self.is_behind {
+                    ticket.skipped();
+                } else {
+                    let token = Token { ticket, _share: share, starts: self.next_stream.take() };
+                    self.waiting.add_picture(packet, token, came);
+                }
             }
             Item::Sound(sound) if is_stale => self.link.count_dropped_sound(sound.samples()),
             Item::Sound(sound) => self.link.count_dropped_sound(self.waiting.add_sound(sound, came)),
             Item::Track(packet) => self.sink.write_track(packet)?,
-            Item::Restart(video) => {
-                self.write_turns(Interleaver::take_up_to_last_picture)?;
-                self.sink.restart(&video)?;
-            }
+            Item::Restart(video) => self.next_stream = Some(video),
             Item::End => {}
         }
         Ok(())
@@ -109,7 +117,8 @@ impl WriteStage {
     fn write_turns(&mut self, mut next: impl FnMut(&mut Interleaver<Token>) -> Option<Turn<Token>>) -> Result<()> {
         while let Some(turn) = next(&mut self.waiting) {
             match turn {
-                Turn::Picture(packet, (ticket, _share)) => {
+                Turn::Picture(packet, Token { ticket, _share, starts }) => {
+                    starts.map_or(Ok(()), |video| self.sink.restart(&video))?;
                     tracing::trace_span!("write", frame = packet.id).in_scope(|| self.sink.write(&packet, ticket))?;
                 }
                 Turn::Sound(sound) => self.sink.write_sound(&sound)?,

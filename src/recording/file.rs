@@ -23,6 +23,7 @@ pub struct SafeFile {
     pictures: u64,
     unsynced: Vec<Unsynced>,
     unsynced_bytes: usize,
+    unsynced_samples: usize,
 }
 
 /// The file's first picture.
@@ -56,6 +57,7 @@ impl SafeFile {
             pictures: 0,
             unsynced: Vec::new(),
             unsynced_bytes: 0,
+            unsynced_samples: 0,
         })
     }
 
@@ -71,6 +73,10 @@ impl SafeFile {
 
     pub fn unsynced_bytes(&self) -> usize {
         self.unsynced_bytes
+    }
+
+    pub fn unsynced_samples(&self) -> usize {
+        self.unsynced_samples
     }
 
     /// The first packet must be a keyframe, and is shown at time 0.
@@ -94,7 +100,9 @@ impl SafeFile {
     /// Returns how many of the samples were left out.
     pub fn write_sound(&mut self, sound: &Sound) -> Result<usize> {
         let left_out = self.writer.write_sound(sound).map_err(|error| self.named(error))?;
-        self.unsynced_bytes += (sound.samples() - left_out) * sound.format.step();
+        let taken = sound.samples() - left_out;
+        self.unsynced_samples += taken;
+        self.unsynced_bytes += taken * sound.format.step();
         Ok(left_out)
     }
 
@@ -111,7 +119,7 @@ impl SafeFile {
         for Unsynced { ticket, bytes, position, offset } in self.unsynced.drain(..) {
             ticket.stored(bytes, Spot { file: file.clone(), position, offset });
         }
-        self.unsynced_bytes = 0;
+        (self.unsynced_bytes, self.unsynced_samples) = (0, 0);
         Ok(true)
     }
 

@@ -12,6 +12,8 @@ use crate::stage::{Link, OpenWriter, Sink, Ticket, VideoStream};
 use crate::video::{Packet, Sound};
 
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+/// The time left for writing between two syncs of a slow disk, which would else get one packet each.
+const LEAST_BETWEEN_SYNCS: Duration = Duration::from_millis(250);
 /// So much is synced without waiting for its time, as the muxer holds it in memory.
 const SYNC_BYTES: usize = 32 << 20;
 /// How long after a failed write a new file is tried.
@@ -24,8 +26,6 @@ pub struct Recording {
     video: VideoStream,
     link: Link,
     file: Option<SafeFile>,
-    /// The stream has changed since the file was started.
-    is_outdated: bool,
     next_sync: Instant,
     /// Why writing failed, and when to try again.
     outage: Option<(Error, Instant)>,
@@ -45,7 +45,6 @@ impl Recording {
             video: video.clone(),
             link: link.clone(),
             file: None,
-            is_outdated: false,
             next_sync: Instant::now() + SYNC_INTERVAL,
             outage: None,
             log: logs.then(|| FrameLog::new(&link.tally, video.timing.source)),
@@ -61,7 +60,6 @@ impl Recording {
 
     fn start_file(&mut self) -> Result<()> {
         self.file = Some(SafeFile::create(&self.names, &self.open_writer, &self.video, &self.link.aborted)?);
-        self.is_outdated = false;
         Ok(())
     }
 
@@ -71,7 +69,12 @@ impl Recording {
     }
 
     fn sync(&mut self) -> Result<()> {
-        self.next_sync = Instant::now() + SYNC_INTERVAL;
+        let (start, outcome) = (Instant::now(), self.sync_video_and_log());
+        self.next_sync = (start + SYNC_INTERVAL).max(Instant::now() + LEAST_BETWEEN_SYNCS);
+        outcome
+    }
+
+    fn sync_video_and_log(&mut self) -> Result<()> {
         let Some(file) = &mut self.file else { return Ok(()) };
         let (had_name, has_grown) = (file.path().is_some(), file.sync(&mut self.names)?);
         let Some(path) = file.path() else { return Ok(()) };
@@ -93,19 +96,14 @@ impl Recording {
     fn put(&mut self, packet: &Packet, ticket: Ticket) -> Result<()> {
         let timing = self.video.timing;
         let start = self.file.as_ref().and_then(SafeFile::start);
-        let is_over = |start| self.is_outdated || timing.segment_of(start) != timing.segment_of(packet.pts);
+        let is_over = |start| timing.segment_of(start) != timing.segment_of(packet.pts);
         if packet.keyframe && start.is_some_and(is_over) {
             self.end_file()?;
-        } else if start.is_none() {
-            // Until a file can start, each ticket is dropped, and so counts as failed.
-            if self.outage.as_ref().is_some_and(|(_, retry)| Instant::now() < *retry) {
-                return Ok(());
-            }
-            if !packet.keyframe {
-                return Ok(());
-            }
+        } else if start.is_none() && (!packet.keyframe || self.is_resting()) {
+            // No file can start, so the ticket is dropped and counts as failed.
+            return Ok(());
         }
-        if self.file.is_none() || self.is_outdated {
+        if self.file.is_none() {
             self.start_file()?;
         }
         // A frame before a long pause would otherwise last for all of it.
@@ -118,12 +116,17 @@ impl Recording {
         self.link.aborted.check()?;
         match outcome {
             Err(error @ Error::Output { kind: Some(_), .. }) => {
-                self.file = None;
+                self.link.count_dropped_sound(self.file.take().map_or(0, |file| file.unsynced_samples()));
                 self.begin_outage(error);
                 Ok(())
             }
             other => other,
         }
+    }
+
+    /// Whether a write has only just failed.
+    fn is_resting(&self) -> bool {
+        self.outage.as_ref().is_some_and(|(_, retry)| Instant::now() < *retry)
     }
 
     fn begin_outage(&mut self, error: Error) {
@@ -139,9 +142,9 @@ impl Sink for Recording {
     }
 
     fn restart(&mut self, video: &VideoStream) -> Result<()> {
-        // The old file stays open until the first new picture, for the sound before that.
-        (self.video, self.is_outdated) = (video.clone(), true);
-        Ok(())
+        self.video = video.clone();
+        let outcome = self.end_file();
+        self.endure(outcome)
     }
 
     fn takes_sound(&self) -> bool {
@@ -160,7 +163,7 @@ impl Sink for Recording {
     }
 
     fn attend(&mut self) -> Result<()> {
-        if self.file.is_none() && self.outage.as_ref().is_some_and(|(_, retry)| Instant::now() >= *retry) {
+        if self.file.is_none() && self.outage.is_some() && !self.is_resting() {
             self.link.tally.request_keyframe();
         }
         let outcome = self.sync();

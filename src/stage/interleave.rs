@@ -80,11 +80,6 @@ impl<Token> Interleaver<Token> {
         if may_go { self.take() } else { None }
     }
 
-    /// What comes next, with no waiting, for as long as a picture is left.
-    pub fn take_up_to_last_picture(&mut self) -> Option<Turn<Token>> {
-        if self.pictures.is_empty() { None } else { self.take() }
-    }
-
     /// What comes next, with no waiting.
     pub fn take(&mut self) -> Option<Turn<Token>> {
         let until = self.pictures.front().map_or(i64::MAX, |(packet, ..)| packet.clock);
@@ -134,6 +129,16 @@ mod tests {
         assert_eq!(turns(&mut line, now), "0 0-20 20 20-30");
         line.add_sound(sound(30, 60), now);
         assert_eq!(turns(&mut line, now), "30-40 40");
+    }
+
+    #[test]
+    fn one_wrong_time_far_ahead_or_behind_costs_no_other_sound() {
+        let (mut line, now) = (Interleaver::default(), Instant::now());
+        line.add_picture(picture(5000), (), now);
+        let dropped = [5000, 900_000, 5020, 0, 5040].map(|time| line.add_sound(sound(time, time + 10), now));
+        line.add_picture(picture(5050), (), now);
+        assert_eq!(dropped, [0, 0, 80, 0, 0]);
+        assert_eq!(turns(&mut line, now), "5000 5000-5010 5020-5030 0-10 5040-5050 5050");
     }
 
     #[test]

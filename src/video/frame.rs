@@ -131,4 +131,18 @@ pub enum BadFrame {
     /// Only a frame on the GPU can wait for an event.
     #[error("an event was given for a frame in host memory (wait for it before pushing)")]
     EventOnHost,
+
+    /// Sound was pushed into a pipeline that takes none.
+    #[error("the pipeline takes no sound (give its input a sound format)")]
+    NoSound,
+
+    /// The sound ends within a sample, or between the channels.
+    #[error("{length} bytes of sound are no multiple of {step} (check the sample format and the channels)")]
+    #[non_exhaustive]
+    PartialSample {
+        /// How many bytes were given.
+        length: usize,
+        /// The size of one sample of every channel.
+        step: usize,
+    },
 }

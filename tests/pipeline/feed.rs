@@ -135,6 +135,24 @@ fn the_capture_calls_never_allocate(config: EngineConfig) {
     assert_eq!(stats.outputs[0].encoded + stats.evicted, accepted);
 }
 
+#[test]
+#[cfg(feature = "ffmpeg")]
+fn nor_do_they_allocate_with_sound_and_a_frame_log() {
+    let (folder, bytes) = (tempfile::tempdir().unwrap(), drawn(0));
+    let input = input().sound(vidlane::SoundFormat::new(vidlane::SampleFormat::S16, 48_000, 2));
+    let output = Output::file(folder.path().join("a.mkv")).frame_log(true);
+    let (feed, pipeline) = engine(EngineConfig::default()).pipeline(input, [output]).unwrap();
+    let before = ALLOCATIONS.get();
+    for step in 0..2000 {
+        let _ = feed.try_push_sound(&bytes[..3840], step * STEP);
+        let _ = feed.try_push(Frame::packed(&bytes, STRIDE, step * STEP));
+        assert!(feed.try_push(Frame::packed(&[], STRIDE, 0)).is_err());
+    }
+    assert_eq!(ALLOCATIONS.get(), before);
+    let stats = pipeline.finish().unwrap();
+    assert!(stats.accepted > 0 && stats.sound_refused < stats.sound_offered);
+}
+
 fn a_change_of_format_loses_no_frame(config: EngineConfig) {
     let tape = Tape::default();
     let (uyvy, pipeline) = engine(config).pipeline(input(), [tape.output()]).unwrap();

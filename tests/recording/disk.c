@@ -2,6 +2,7 @@
 //
 //   $DISK/full      while this exists, writes are torn and then fail
 //   $DISK/stalled   while this exists, writes and syncs wait
+//   $DISK/slow      while this exists, each sync takes 1.1 s
 //   $DISK/journal   gets "size INODE BYTES" for each sync of a file, and "name INODE PATH" for each entry of a synced folder
 
 #define _GNU_SOURCE
@@ -65,6 +66,7 @@ static int noted(long call, int file) {
         fprintf(text, "size %ju %jd\n", state.st_ino, state.st_size);
     }
     fclose(text);
+    if (is_set("slow")) usleep(1100000);
     int outcome = syscall(call, file);
     if (outcome == 0) {
         int journal = open(in_disk("journal", path), O_WRONLY | O_APPEND | O_CREAT, 0666);

@@ -51,6 +51,10 @@ impl Disk {
         self.set("stalled", stalled);
     }
 
+    pub fn set_slow(&self, slow: bool) {
+        self.set("slow", slow);
+    }
+
     /// Cuts each file at its last synced byte, and deletes all whose names were never synced.
     pub fn cut_power(&self) {
         let journal = fs::read_to_string(self.root.join("journal")).unwrap_or_default();

@@ -82,6 +82,17 @@ fn a_disk_that_stalls_for_two_seconds_holds_no_frame_up() {
 }
 
 #[test]
+fn a_disk_whose_every_sync_outlasts_the_interval_still_keeps_up() {
+    on_a_disk(|disk| {
+        let (feed, pipeline) = start(Output::file(disk.data().join("a.mp4")).crash_safe(true));
+        disk.set_slow(true);
+        // With one frame for each sync, this would take minutes.
+        push_until(&feed, &pipeline, &mut 0, |output| output.encoded > 250);
+        disk.set_slow(false);
+    });
+}
+
+#[test]
 fn a_folder_that_is_deleted_is_made_again() {
     let folder = tempfile::tempdir().unwrap();
     let inner = folder.path().join("cam");

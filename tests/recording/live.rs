@@ -10,6 +10,7 @@ use vidlane::{Codec, Output, RateControl};
 use crate::rig::*;
 use crate::rtsp::RtspServer;
 use crate::shelf::*;
+use crate::sound::with_mono;
 
 fn size_of(path: &Path) -> u64 {
     path.metadata().map_or(0, |file| file.len())
@@ -24,9 +25,9 @@ fn assert_unbroken(numbers: &[u64]) {
 fn rtsp_comes_back_after_its_server_does_and_costs_the_recording_nothing() {
     let (folder, served) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let received = served.path().join("received.h264");
-    let mut server = RtspServer::receiver(&received, &["--login", "me", "se#cret"]);
+    let mut server = RtspServer::receiver(&received, &["--login", "me", "se#cret", "--sound", "aac"]);
     let output = Output::file(folder.path().join("a.mp4")).crash_safe(true).keyframe_interval(1000 * SECOND);
-    let (feed, pipeline) = start(output.tee_live(server.url_with("me:se%23cret")));
+    let (feed, pipeline) = try_start(with_mono(), [output.tee_live(server.url_with("me:se%23cret"))]).unwrap();
     let mut next = 0;
 
     push_until(&feed, &pipeline, &mut next, |_| size_of(&received) > 4000);
@@ -111,6 +112,24 @@ fn hls_keeps_a_few_parts_across_restarts_and_spares_other_playlists() {
 
     fs::write(&playlist, "#EXTM3U\n#EXTINF:4,\nwedding.ts\n").unwrap();
     assert!(try_start(input(), [output()]).unwrap_err().to_string().contains("already exists"));
+}
+
+#[test]
+fn no_connection_is_left_behind_however_it_ends() {
+    on_a_disk(|disk| {
+        let server = RtspServer::receiver(&disk.data().join("a.h264"), &["--login", "me", "right", "--sound", "aac"]);
+        let descriptors = || fs::read_dir("/proc/self/fd").unwrap().count();
+        let before = descriptors();
+        for (login, aborts) in [("me:right", false), ("me:right", true), ("me:wrong", false)] {
+            let output = Output::live(server.url_with(login)).low_latency(true);
+            let (feed, pipeline) = try_start(with_mono(), [output]).unwrap();
+            push_until(&feed, &pipeline, &mut 0, |output| output.encoded > 0 || output.outages > 0);
+            if aborts {
+                pipeline.abort();
+            }
+        }
+        wait_until(|| descriptors() == before);
+    });
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "cli")]
 
+mod crashes;
 mod disk;
 mod faults;
 mod frame_log;
@@ -14,3 +15,4 @@ mod rig;
 mod rtsp;
 mod segments;
 mod shelf;
+mod sound;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use vidlane::{Codec, Frame, Output, SegmentFormat, Segments};
+use vidlane::{Codec, Frame, Input, Output, PixelFormat, SampleFormat, SegmentFormat, Segments, SoundFormat};
 
 use crate::rig::*;
 use crate::shelf::*;
@@ -126,4 +126,50 @@ fn wrong_settings_are_refused_by_name() {
         assert!(refusal.contains(words), "{refusal}");
     }
     assert_eq!(files_in(&folder), ["file"]);
+}
+
+#[test]
+fn a_new_size_starts_a_new_file_of_every_kind() {
+    let folders = [(); 4].map(|()| tempfile::tempdir().unwrap());
+    let path = |index: usize, name: &str| folders[index].path().join(name);
+    fs::write(path(1, "a.2.mp4"), "someone else's").unwrap();
+    let outputs = [
+        Output::segments(Segments::new(folders[0].path(), "cam")).frame_log(true),
+        Output::file(path(1, "a.mp4")).overwrite(true).b_frames(2),
+        Output::file(path(2, "a.mkv")).frame_log(true).tee_live(path(3, "a.m3u8").to_str().unwrap()),
+    ];
+    let sound = SoundFormat::new(SampleFormat::S16, 8000, 1);
+    let tall = Input::new(PixelFormat::Uyvy, WIDTH as u32, 2 * HEIGHT as u32).rate(25, 1).sound(sound);
+    let (feed, pipeline) = try_start(tall.clone(), outputs).unwrap();
+    feed.push_sound(&crate::sound::hum().repeat(30), 0).unwrap();
+    // The first change comes before any frame, and so leaves no file behind.
+    for (input, rows, numbers) in
+        [(input().sound(sound), 1, 0..10), (tall, 2, 10..20), (input().sound(sound), 1, 20..30)]
+    {
+        feed.reconfigure(input).unwrap();
+        for number in numbers {
+            feed.push(Frame::packed(&drawn(number).repeat(rows), STRIDE, number as i64 * STEP).id(number)).unwrap();
+        }
+    }
+    let stats = pipeline.finish().unwrap();
+    assert_counts(&stats, 30, &[(30, 0, 0); 3]);
+    assert!(stats.outputs.iter().all(|output| output.sound_dropped == 0), "{stats:#?}");
+
+    assert_eq!(files_in(&folders[1]), ["a.2.mp4", "a.3.mp4", "a.4.mp4", "a.mp4"]);
+    fs::remove_file(path(1, "a.2.mp4")).unwrap();
+    for folder in &folders[..3] {
+        let videos = videos_in(folder.path());
+        let shape = |path| {
+            run(
+                "ffprobe",
+                path,
+                "-count_frames -select_streams v -show_entries stream=height,nb_read_frames -of csv=p=0",
+            )
+        };
+        assert_eq!(videos.iter().map(|path| shape(path)).collect::<Vec<_>>().concat(), b"64,10\n128,10\n64,10\n");
+        assert_eq!([numbers_in(&videos[0]), numbers_in(&videos[2])], [0..10, 20..30].map(counting));
+    }
+    let wanted = [0..10, 10..20, 20..30].map(counting);
+    assert_eq!(logged_as_encoded(folders[0].path(), &wanted), counting(0..30));
+    assert_eq!(fs::read_to_string(path(3, "a.m3u8")).unwrap().matches("#EXTINF").count(), 3);
 }

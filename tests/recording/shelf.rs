@@ -38,6 +38,8 @@ pub fn push_until(feed: &Feed, pipeline: &Pipeline, next: &mut u64, mut holds: i
     let start = Instant::now();
     while !holds(&pipeline.stats().outputs[0]) {
         assert!(start.elapsed() < 90 * SECOND, "it never came to pass: {:#?}", pipeline.stats());
+        // A pipeline without sound refuses this, and does not count it.
+        let _ = feed.try_push_sound(&crate::sound::hum(), *next as i64 * STEP);
         push(feed, *next).unwrap();
         *next += 1;
         thread::sleep(Duration::from_micros(STEP as u64));

@@ -1,0 +1,146 @@
+//! Sound's way from the caller to the sinks.
+
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use crossbeam_channel::{Receiver, Sender, bounded};
+use parking_lot::Mutex;
+
+use super::sink::Listener;
+use super::{Feed, Refused};
+use crate::video::{BadFrame, MICROSECOND, Rational, Sound, SoundFormat};
+
+const BLOCKS: usize = 512;
+const BLOCKS_A_SECOND: u32 = 200;
+
+impl Feed {
+    /// Copies sound and returns. It never waits or allocates, so it suits a capture callback.
+    ///
+    /// `samples` are in the input's [sound format](crate::Input::sound), and may last up to 2 seconds. `ticks` is the
+    /// time of the first, on the frames' clock. Push sound in order, and within half a second of its frames.
+    pub fn try_push_sound(&self, samples: &[u8], ticks: i64) -> Result<(), Refused> {
+        self.offer_sound(samples, |line| line.leave(samples, ticks))
+    }
+
+    /// Copies sound of any length, first waiting until every file has room for it.
+    pub fn push_sound(&self, samples: &[u8], ticks: i64) -> Result<(), Refused> {
+        self.offer_sound(samples, |line| {
+            line.deliver(samples, ticks);
+            Ok(())
+        })
+    }
+
+    fn offer_sound(&self, bytes: &[u8], take: impl FnOnce(&SoundLine) -> Result<(), Refused>) -> Result<(), Refused> {
+        let line = self.control.side.sound.as_ref().ok_or(BadFrame::NoSound)?;
+        let (length, step) = (bytes.len(), line.format.step());
+        let held = self.control.try_hold_open();
+        let outcome = if held.is_none() {
+            Err(Refused::Closed)
+        } else if !length.is_multiple_of(step) {
+            Err(BadFrame::PartialSample { length, step }.into())
+        } else {
+            take(line)
+        };
+        line.offered.fetch_add((length / step) as u64, Relaxed);
+        outcome.inspect_err(|_| _ = line.refused.fetch_add((length / step) as u64, Relaxed))
+    }
+}
+
+/// A pipeline's sound. Times are in microseconds.
+pub struct SoundLine {
+    pub format: SoundFormat,
+    offered: AtomicU64,
+    refused: AtomicU64,
+    time_base: Rational,
+    /// By how many ticks the frames' clock is rebased.
+    pub frames_shift: AtomicI64,
+    free: (Sender<Vec<u8>>, Receiver<Vec<u8>>),
+    filled: (Sender<Block>, Receiver<Block>),
+    outlet: Mutex<Outlet>,
+}
+
+struct Block {
+    bytes: Vec<u8>,
+    start: i64,
+}
+
+#[derive(Default)]
+struct Outlet {
+    listeners: Vec<Weak<Listener>>,
+    /// Where the latest sound ended, and what had been added to its own time.
+    latest: Option<(i64, i64)>,
+}
+
+impl SoundLine {
+    pub fn new(format: SoundFormat, time_base: Rational) -> Self {
+        let free = bounded(BLOCKS);
+        while free.0.try_send(Vec::with_capacity(block_bytes(format))).is_ok() {}
+        let (offered, refused, frames_shift, outlet) = Default::default();
+        Self { format, offered, refused, time_base, frames_shift, free, filled: bounded(BLOCKS), outlet }
+    }
+
+    /// The samples that were offered, and those of them that were refused.
+    pub fn counts(&self) -> (u64, u64) {
+        let refused = self.refused.load(Relaxed);
+        (self.offered.load(Relaxed).max(refused), refused)
+    }
+
+    /// Gives a sink all later sound, for as long as its listener lives.
+    pub fn add_listener(&self, listener: &Arc<Listener>) {
+        self.pass_on();
+        let listeners = &mut self.outlet.lock().listeners;
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(Arc::downgrade(listener));
+    }
+
+    /// Hands what callers have left to the sinks.
+    pub fn pass_on(&self) {
+        let mut outlet = self.outlet.lock();
+        for Block { bytes, start } in self.filled.1.try_iter().take(BLOCKS) {
+            let sound = self.place(&mut outlet, &bytes, start);
+            let _ = self.free.0.try_send(bytes);
+            outlet.listeners.iter().filter_map(Weak::upgrade).for_each(|listener| listener.send(&sound, false));
+        }
+    }
+
+    fn leave(&self, samples: &[u8], ticks: i64) -> Result<(), Refused> {
+        let (start, size) = (self.time_base.rescale(ticks, MICROSECOND), block_bytes(self.format));
+        if samples.len().div_ceil(size) > self.free.1.len() {
+            return Err(Refused::Full);
+        }
+        samples.chunks(size).enumerate().try_for_each(|(number, part)| {
+            let mut bytes = self.free.1.try_recv().map_err(|_| Refused::Full)?;
+            bytes.clear();
+            bytes.extend_from_slice(part);
+            let start = start.saturating_add(self.format.duration(number * size));
+            self.filled.0.try_send(Block { bytes, start }).map_err(|_| Refused::Full)
+        })
+    }
+
+    fn deliver(&self, samples: &[u8], ticks: i64) {
+        self.pass_on();
+        let mut outlet = self.outlet.lock();
+        let sound = self.place(&mut outlet, samples, self.time_base.rescale(ticks, MICROSECOND));
+        let listeners: Vec<_> = outlet.listeners.iter().filter_map(Weak::upgrade).collect();
+        // The sinks' own threads need the lock to get on.
+        drop(outlet);
+        listeners.iter().for_each(|listener| listener.send(&sound, true));
+    }
+
+    /// When the frames' clock is rebased, the sound follows at the moment when that makes it more continuous.
+    fn place(&self, outlet: &mut Outlet, samples: &[u8], own: i64) -> Sound {
+        let frames = self.time_base.rescale(self.frames_shift.load(Relaxed), MICROSECOND);
+        let shift = outlet.latest.map_or(frames, |(end, before)| {
+            std::cmp::min_by_key(frames, before, |&shift| own.saturating_add(shift).abs_diff(end))
+        });
+        let (data, start) = (Bytes::copy_from_slice(samples), own.saturating_add(shift));
+        let sound = Sound { data, format: self.format, start };
+        outlet.latest = Some((sound.end(), shift));
+        sound
+    }
+}
+
+fn block_bytes(format: SoundFormat) -> usize {
+    (format.rate / BLOCKS_A_SECOND) as usize * format.step()
+}
