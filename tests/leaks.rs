@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, thread};
 
-use vidlane::{BackendChoice, Codec, Engine, EngineConfig, Frame, Input, Output, PixelFormat};
+use vidlane::{BackendChoice, Codec, Engine, EngineConfig, Frame, Input, Output, PixelFormat, Transform};
 
 /// One leaked frame in fifty would be over this.
 const SLACK_BYTES: usize = 6 << 20;
@@ -77,7 +77,23 @@ fn nothing_is_left_behind(backend: BackendChoice) {
     let before = Held::now(&engine);
     push_from_new_threads(2000);
     Held::now(&engine).assert_flat_since(&before);
-    assert_eq!(pipeline.finish().unwrap().outputs[0].encoded, 2200);
+
+    let change_everything = |count| {
+        for _ in 0..count {
+            let (clip, tap) = (pipeline.add_output(discard()), pipeline.add_tap(Transform::new(), drop));
+            for rate in [60, 30] {
+                feed.reconfigure(input.clone().rate(rate, 1)).unwrap();
+                feed.push(frame()).unwrap();
+            }
+            assert_eq!(pipeline.stop_output(clip.unwrap()).unwrap().encoded, 2);
+            pipeline.stop_output(tap.unwrap()).unwrap();
+        }
+    };
+    change_everything(20);
+    let before = Held::now(&engine);
+    change_everything(130);
+    Held::now(&engine).assert_flat_since(&before);
+    assert_eq!(pipeline.finish().unwrap().outputs[0].encoded, 2500);
 
     let open_and_close = |count| {
         for round in 0..count {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::feed::Label;
 use super::{Feed, Refused};
+use crate::cpu::copy::copy_picture;
 use crate::stage::{Borrowed, Foreign, Loan, Place, Release};
 use crate::video::{BadFrame, Layout, MAX_PLANES, PerPlane, Rows, VideoFormat};
 
@@ -107,7 +108,8 @@ impl Feed {
     /// Takes a frame where it lies. Like [`try_push`](Self::try_push), it never waits, allocates or calls the driver.
     ///
     /// The buffer's release callback is called exactly once for it: when it has been read or, if it is refused, before
-    /// this returns.
+    /// this returns. While the pipeline catches up after [`reconfigure`](Self::reconfigure), frames on the host are
+    /// copied and released at once.
     pub fn try_push_buffer(&self, frame: BufferFrame<'_>) -> Result<(), Refused> {
         self.borrow(frame, false)
     }
@@ -124,6 +126,12 @@ impl Feed {
             let planes = frame.locate(&intake.source.format)?;
             let mut slot = self.slot(intake, patient)?;
             let loan = Loan::new(memory.clone(), planes, release);
+            // After a change of input the wait is longer than an SDK's few buffers last, so those go back at once.
+            if let Some(planes) = loan.on_host().filter(|_| slot.is_spare) {
+                slot.layout = intake.source.copy_layout;
+                copy_picture(planes, slot.write(), Place::Host);
+                return Ok(slot);
+            }
             // What a GPU's copy of it will look like.
             slot.layout = intake.source.copy_layout.facing(planes.iter().map(|(_, rows)| rows));
             slot.borrowed = loan.on_device().map(|planes| Borrowed { planes, ready, owner: memory.clone() });

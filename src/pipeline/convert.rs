@@ -95,6 +95,8 @@ impl ConvertStage {
             let unseen = tally.counts().reached().map_or(0, |reached| self.received - reached);
             self.latest[2 - unseen as usize..].iter().for_each(|&origin| drop(tally.admit(0, origin)));
         }
+        // Even if no output is left to fail.
+        self.control.report(error.clone());
         for arrival in queue {
             let origin = self.receive(&arrival);
             self.outlets.iter().for_each(|outlet| drop(outlet.tally.admit(0, origin)));

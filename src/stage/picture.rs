@@ -41,7 +41,8 @@ pub struct Image {
     pub(crate) loan: Option<Loan>,
     pub(super) memory: Box<dyn Memory>,
     pub(super) fence: Option<Box<dyn Fence>>,
-    pub(super) is_spare: bool,
+    /// It stands in, in ordinary memory, while its pool is being filled.
+    pub(crate) is_spare: bool,
 }
 
 impl Image {

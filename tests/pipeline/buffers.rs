@@ -14,6 +14,7 @@ on_both_backends![
     a_ring_of_buffers_is_written_again_as_soon_as_each_is_released,
     any_layout_in_a_buffer_gives_the_picture_that_a_copy_does,
     every_frame_is_released_once_whatever_its_fate,
+    one_buffer_is_enough_while_the_pipeline_is_reconfigured,
     a_panicking_release_callback_costs_no_frame,
 ];
 
@@ -106,6 +107,24 @@ fn every_frame_is_released_once_whatever_its_fate(config: EngineConfig) {
         tokens.sort_unstable();
         assert!(tokens.into_iter().eq(3..100));
     }
+}
+
+fn one_buffer_is_enough_while_the_pipeline_is_reconfigured(config: EngineConfig) {
+    let (engine, tape, release) = (engine(config), Tape::default(), Signal::default());
+    let (start, buffer, released) = register(&engine, vec![0; FRAME]);
+    let (feed, pipeline) = engine.wired_pipeline(input(), [stalled_encoder(&tape, &release)]).unwrap();
+    (0..8).for_each(|number| push(&feed, number).unwrap());
+    feed.reconfigure(input().rate(60, 1)).unwrap();
+    for number in 8..60 {
+        // SAFETY: the buffer is unused or released.
+        unsafe { slice::from_raw_parts_mut(start, FRAME) }.copy_from_slice(&drawn(number));
+        feed.try_push_buffer(buffer.packed(0, STRIDE, number as i64 * STEP)).unwrap();
+        assert_eq!(released.try_recv(), Ok(0));
+    }
+
+    release.raise();
+    assert_counts(&pipeline.finish().unwrap(), 60, &[(60, 0, 0)]);
+    assert!(tape.numbers().into_iter().eq(0..60));
 }
 
 fn a_panicking_release_callback_costs_no_frame(config: EngineConfig) {
