@@ -1,0 +1,63 @@
+//! The engine.
+
+use std::ffi::{CString, c_char};
+use std::mem::MaybeUninit;
+
+use vidlane::{BackendChoice, Engine, EngineConfig};
+
+use crate::read::{Builder, Text, growable, hand_out, read_or_default, set};
+use crate::status::{c_text, free, guard, vidlane_status};
+
+#[repr(C)]
+pub struct vidlane_engine_config {
+    pub size: usize,
+    /// Where frames are converted: "auto" (the GPU if one works), "gpu" or "cpu".
+    pub backend: Text,
+    /// How much of closed pipelines' GPU memory is kept for new ones, and as much again pinned. The default is 1 GiB.
+    pub cache_bytes: usize,
+}
+
+growable!(vidlane_engine_config);
+
+/// Holds the GPU's context and makes pipelines. A process needs only one.
+pub struct vidlane_engine {
+    pub(crate) engine: Engine,
+    description: CString,
+}
+
+/// [slow] Finds the GPU and opens its primary context. `config` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vidlane_engine_new(
+    config: *const vidlane_engine_config,
+    engine: Option<&mut MaybeUninit<Option<Box<vidlane_engine>>>>,
+) -> vidlane_status {
+    let backends = [("auto", BackendChoice::Auto), ("gpu", BackendChoice::Gpu), ("cpu", BackendChoice::Cpu)];
+    let make = || {
+        // SAFETY: the crate's contract.
+        let config = unsafe { read_or_default(config) }?;
+        let config = EngineConfig::default()
+            .with(config.backend.one_of("backend", &backends)?, EngineConfig::backend)
+            .with(set(config.cache_bytes), EngineConfig::cache_bytes);
+        let engine = Engine::new(config)?;
+        Ok(vidlane_engine { description: c_text(&engine), engine })
+    };
+    guard(|| hand_out(engine, make))
+}
+
+/// [capture] Whether frames are converted on the GPU.
+#[unsafe(no_mangle)]
+pub extern "C" fn vidlane_engine_uses_gpu(engine: Option<&vidlane_engine>) -> bool {
+    engine.is_some_and(|it| it.engine.uses_gpu())
+}
+
+/// [capture] The GPU's name, or why the CPU is used. It lasts as long as the engine.
+#[unsafe(no_mangle)]
+pub extern "C" fn vidlane_engine_describe(engine: Option<&vidlane_engine>) -> *const c_char {
+    engine.map_or(c"".as_ptr(), |it| it.description.as_ptr())
+}
+
+/// [slow] Its pipelines and buffers may outlive it. Like every function that frees, this takes NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn vidlane_engine_free(engine: Option<Box<vidlane_engine>>) {
+    free(engine);
+}

@@ -1,0 +1,93 @@
+//! What is done to the picture.
+
+use vidlane::{Chroma, Deinterlace, Filter, Rotation, ToneMapping, Transform};
+
+use crate::input::{MATRICES, RANGES};
+use crate::read::{Builder, Text, growable, read_or_default, set};
+use crate::status::{Failure, Outcome};
+
+/// What is done to the picture: it is deinterlaced, cropped, rotated, flipped and then scaled.
+#[repr(C)]
+pub struct vidlane_transform {
+    pub size: usize,
+    /// "auto", "off", "frame", or "field" for a picture from each field.
+    pub deinterlace: Text,
+    pub crop_x: u32,
+    pub crop_y: u32,
+    pub crop_width: u32,
+    pub crop_height: u32,
+    /// Degrees clockwise: 0, 90, 180 or 270.
+    pub rotate: u32,
+    pub flip_horizontal: bool,
+    pub flip_vertical: bool,
+    /// Leaves out the dither that hides banding where bits are lost.
+    pub no_dither: bool,
+    /// Scales to exactly this size.
+    pub width: u32,
+    pub height: u32,
+    /// Or else to square pixels with so many on the shorter side.
+    pub short_side: u32,
+    /// Bits in a sample: 8 or 10.
+    pub depth: u8,
+    /// The brightness of a PQ source, in cd/m2, that tone mapping takes to white. The default is 1000.
+    pub hdr_peak: f32,
+    /// "bilinear", "bicubic" (the default) or "lanczos".
+    pub filter: Text,
+    /// As in vidlane_input. The default is the source's matrix, in limited range.
+    pub matrix: Text,
+    pub range: Text,
+    /// "420", "422" or "444".
+    pub chroma: Text,
+    /// "auto", "always" or "never".
+    pub tone_mapping: Text,
+    /// "on" or "off". By default only a lossless output keeps a Bayer mosaic.
+    pub demosaic: Text,
+}
+
+growable!(vidlane_transform);
+
+/// # Safety
+///
+/// The crate's contract.
+pub unsafe fn transform(transform: *const vidlane_transform) -> Outcome<Transform> {
+    // SAFETY: the caller's promise is passed on.
+    let it = unsafe { read_or_default(transform) }?;
+    let rotation = match it.rotate {
+        0 => Rotation::None,
+        90 => Rotation::By90,
+        180 => Rotation::By180,
+        270 => Rotation::By270,
+        degrees => return Err(Failure::invalid("rotation", format!("{degrees}: it must be 0, 90, 180 or 270"))),
+    };
+    let size = set([it.width, it.height]);
+    if size.and(set(it.short_side)).is_some() {
+        return Err(Failure::invalid("size", "give either a width and a height, or a short side"));
+    }
+    let deinterlacing = [
+        ("auto", Deinterlace::Auto),
+        ("off", Deinterlace::Off),
+        ("frame", Deinterlace::Frame),
+        ("field", Deinterlace::Field),
+    ];
+    let filters = [("bilinear", Filter::Bilinear), ("bicubic", Filter::Bicubic), ("lanczos", Filter::Lanczos)];
+    let chromas = [("420", Chroma::Yuv420), ("422", Chroma::Yuv422), ("444", Chroma::Yuv444)];
+    let tone_mappings = [("auto", ToneMapping::Auto), ("always", ToneMapping::Always), ("never", ToneMapping::Never)];
+    let crop = set([it.crop_x, it.crop_y, it.crop_width, it.crop_height]);
+    Ok(Transform::new()
+        .with(it.deinterlace.one_of("deinterlacing", &deinterlacing)?, Transform::deinterlace)
+        .with(crop, |transform, [x, y, width, height]| transform.crop(x, y, width, height))
+        .rotate(rotation)
+        .flip_horizontal(it.flip_horizontal)
+        .flip_vertical(it.flip_vertical)
+        .dither(!it.no_dither)
+        .with(size, |transform, [width, height]| transform.size(width, height))
+        .with(set(it.short_side), Transform::short_side)
+        .with(set(it.depth), Transform::depth)
+        .with(set(it.hdr_peak), Transform::hdr_peak)
+        .with(it.filter.one_of("filter", &filters)?, Transform::filter)
+        .with(it.matrix.one_of("matrix", &MATRICES)?, Transform::matrix)
+        .with(it.range.one_of("range", &RANGES)?, Transform::range)
+        .with(it.chroma.one_of("chroma", &chromas)?, Transform::chroma)
+        .with(it.tone_mapping.one_of("tone mapping", &tone_mappings)?, Transform::tone_mapping)
+        .with(it.demosaic.one_of("demosaicing", &[("on", true), ("off", false)])?, Transform::demosaic))
+}

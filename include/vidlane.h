@@ -1,0 +1,561 @@
+/* vidlane's C interface. docs/embedding.md shows how it is used, and examples/camera.c is a whole program.
+ *
+ * Errors. A function that can fail returns a vidlane_status, and vidlane_last_error() then says why. A null pointer
+ * where one is needed is such an error. No Rust panic ever leaves a function.
+ *
+ * Structs. Start each from zero with its size set, as in `vidlane_input input = {.size = sizeof input};`. Zero and NULL
+ * always mean the default. Later versions add fields only at the end, so a program keeps working with them. Nothing
+ * that a struct points to is used after the call, other than callbacks and their `user` pointers.
+ *
+ * Threads. Any thread may call any function, with or without a CUDA context of its own, which is left as it was. Calls
+ * may overlap, except that nothing may use a handle while it is freed, and that a lease is for one thread at a time.
+ * Each function is marked as one of these:
+ *
+ *   [capture]  It never waits and never calls the driver. Fit for a camera's callback, and for vidlane's.
+ *   [slow]     It may take a tenth of a second or more. Allowed in a packet or tap callback, which it holds up.
+ *   [waits]    It waits for the pipeline, so that pipeline's own callbacks must not call it.
+ *
+ * Callbacks run on vidlane's threads, and must return: no exception, longjmp or pthread_exit may leave one. Each packet
+ * or tap callback has a thread to itself. None is called once vidlane_finish() or vidlane_abort() has returned.
+ */
+
+#ifndef VIDLANE_H
+#define VIDLANE_H
+
+/* Made by scripts/c-header from the sources in capi/. Change those, not this. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Asks for a real 0, in the fields where 0 would mean the default.
+#define VIDLANE_ZERO -1
+
+// The length of the arrays that have an entry for each plane.
+#define VIDLANE_PLANES 4
+
+// How a call went. Later versions may add errors.
+typedef enum {
+    VIDLANE_OK = 0,
+    // A frame was refused and counted, as the outputs are behind.
+    VIDLANE_FULL = 1,
+    // A frame was refused and counted, as it doesn't fit the input's format and size.
+    VIDLANE_BAD_FRAME = 2,
+    // A frame was refused and counted, as the pipeline has ended. vidlane_finish() tells why.
+    VIDLANE_CLOSED = 3,
+    // An argument or a setting is wrong.
+    VIDLANE_ERROR_CONFIG = 4,
+    // This machine lacks the GPU, the encoder or the ability that was asked for.
+    VIDLANE_ERROR_UNAVAILABLE = 5,
+    // A call to the CUDA driver failed.
+    VIDLANE_ERROR_CUDA = 6,
+    // A kernel crashed or the GPU failed. CUDA won't work again in this process: finish the pipelines, and exec().
+    VIDLANE_ERROR_GPU_FAULT = 7,
+    VIDLANE_ERROR_ENCODER = 8,
+    // A file or a live address can't be written.
+    VIDLANE_ERROR_OUTPUT = 9,
+    // The system refused a thread or memory.
+    VIDLANE_ERROR_SYSTEM = 10,
+    // A bug in vidlane was caught.
+    VIDLANE_ERROR_PANIC = 11,
+    VIDLANE_ERROR_ABORTED = 12,
+    VIDLANE_ERROR_OTHER = 13,
+} vidlane_status;
+
+// Memory of the caller's, from which frames are read with no copy. It serves any of its engine's pipelines.
+typedef struct vidlane_buffer vidlane_buffer;
+
+// Holds the GPU's context and makes pipelines. A process needs only one.
+typedef struct vidlane_engine vidlane_engine;
+
+// A slot for the camera to fill, which spares the copy. It is pinned on the GPU backend, and may outlive its pipeline.
+typedef struct vidlane_lease vidlane_lease;
+
+// One camera's way to its outputs.
+typedef struct vidlane_pipeline vidlane_pipeline;
+
+// `level` is 1 for an error, 2 for a warning, 3 for information and 4 for detail. Any thread may call it, several at
+// once, and it must not call vidlane.
+typedef void (*vidlane_log_callback)(void *user, uint32_t level, const char *message);
+
+// A C string, or NULL for the default. Letter case doesn't matter in one that names a choice.
+typedef const char *vidlane_string;
+
+typedef struct {
+    size_t size;
+    // Where frames are converted: "auto" (the GPU if one works), "gpu" or "cpu".
+    vidlane_string backend;
+    // How much of closed pipelines' GPU memory is kept for new ones, and as much again pinned. The default is 1 GiB.
+    size_t cache_bytes;
+} vidlane_engine_config;
+
+// How a Bayer sensor's raw samples become colour. By default they are only demosaiced.
+typedef struct {
+    size_t size;
+    // The code value that the sensor gives in the dark.
+    uint16_t black_level;
+    // The gains for red, green and blue.
+    float white_balance[3];
+    // From the sensor's red, green and blue to the picture's, row by row.
+    float colour_matrix[3][3];
+    // A power such as 2.2, in place of `curve`.
+    float gamma;
+    // What is applied last: "none", "srgb" or "bt709".
+    vidlane_string curve;
+} vidlane_sensor;
+
+// The frames that a pipeline will be given. Only the format, the width and the height are needed.
+typedef struct {
+    size_t size;
+    // FFmpeg's name, a FourCC or a GenICam name, such as "uyvy422", "v210" or "BayerRG8". docs/formats.md lists them.
+    vidlane_string format;
+    uint32_t width;
+    uint32_t height;
+    // About so many frames a second: a hint for the encoder. The default is 30. A denominator of 0 counts as 1.
+    uint32_t rate_num;
+    uint32_t rate_den;
+    // The seconds in a tick of the frames' clock. The default is a microsecond.
+    uint32_t time_base_num;
+    uint32_t time_base_den;
+    // A pixel's width and height, in any unit. By default it is square.
+    uint32_t pixel_width;
+    uint32_t pixel_height;
+    // "progressive", "top-first" or "bottom-first".
+    vidlane_string field_order;
+    // "bt601", "bt709" or "bt2020". Colour that isn't stated is guessed as players do.
+    vidlane_string matrix;
+    // "limited" or "full".
+    vidlane_string range;
+    // "bt709", "bt470bg", "smpte170m", "bt2020" or "p3".
+    vidlane_string primaries;
+    // "bt709", "linear", "srgb", "pq" or "hlg".
+    vidlane_string transfer;
+    // Where chroma samples sit: "left", "centre" or "top-left".
+    vidlane_string siting;
+    const vidlane_sensor *sensor;
+    // How many frames may wait or be on lease. The default is 8.
+    uint32_t queue_depth;
+    // Whether a full queue drops its oldest frame, and not the one that is offered.
+    bool drop_oldest;
+    // For sound: 1 to 16 interleaved channels, of signed samples in the machine's byte order.
+    uint32_t sound_channels;
+    // 16 or 32. The default is 16.
+    uint32_t sound_bits;
+    // Samples a second. The default is 48000.
+    uint32_t sound_rate;
+    // The stride of a lease's buffer. By default its rows have no padding.
+    ptrdiff_t lease_stride;
+} vidlane_input;
+
+// A recording in crash-safe files such as FOLDER/NAME_20260301T142500Z_000017.mp4.
+typedef struct {
+    size_t size;
+    // It is made if it is missing.
+    vidlane_string folder;
+    vidlane_string name;
+    // "mp4" or "mkv".
+    vidlane_string format;
+    // From 1 second to 6 hours. The default is a minute.
+    double seconds;
+    // Either limit deletes this recording's oldest segments. By default all are kept.
+    double max_age_seconds;
+    uint64_t max_bytes;
+} vidlane_segments;
+
+// One encoded frame. H.264 and HEVC are in Annex B form, and each keyframe carries the parameter sets.
+typedef struct {
+    size_t size;
+    const uint8_t *data;
+    size_t bytes;
+    // Its frame's.
+    uint64_t id;
+    bool is_keyframe;
+    // When it is shown, and when it is decoded. For an output that is only a callback, `pts` is the frame's own time.
+    int64_t pts;
+    int64_t dts;
+    // The seconds in a tick of both.
+    uint32_t time_base_num;
+    uint32_t time_base_den;
+} vidlane_packet;
+
+// Packets come in decoding order, and last until this returns.
+typedef void (*vidlane_packet_callback)(void *user, const vidlane_packet *packet);
+
+// What is done to the picture: it is deinterlaced, cropped, rotated, flipped and then scaled.
+typedef struct {
+    size_t size;
+    // "auto", "off", "frame", or "field" for a picture from each field.
+    vidlane_string deinterlace;
+    uint32_t crop_x;
+    uint32_t crop_y;
+    uint32_t crop_width;
+    uint32_t crop_height;
+    // Degrees clockwise: 0, 90, 180 or 270.
+    uint32_t rotate;
+    bool flip_horizontal;
+    bool flip_vertical;
+    // Leaves out the dither that hides banding where bits are lost.
+    bool no_dither;
+    // Scales to exactly this size.
+    uint32_t width;
+    uint32_t height;
+    // Or else to square pixels with so many on the shorter side.
+    uint32_t short_side;
+    // Bits in a sample: 8 or 10.
+    uint8_t depth;
+    // The brightness of a PQ source, in cd/m2, that tone mapping takes to white. The default is 1000.
+    float hdr_peak;
+    // "bilinear", "bicubic" (the default) or "lanczos".
+    vidlane_string filter;
+    // As in vidlane_input. The default is the source's matrix, in limited range.
+    vidlane_string matrix;
+    vidlane_string range;
+    // "420", "422" or "444".
+    vidlane_string chroma;
+    // "auto", "always" or "never".
+    vidlane_string tone_mapping;
+    // "on" or "off". By default only a lossless output keeps a Bayer mosaic.
+    vidlane_string demosaic;
+} vidlane_transform;
+
+// One encoding of the frames. It needs one of `path`, `segments` and `live`, or else `on_packet`.
+typedef struct {
+    size_t size;
+    // A file, whose extension picks the container.
+    vidlane_string path;
+    const vidlane_segments *segments;
+    // An rtsp:// or srt:// address, or the path of an .m3u8 playlist. It is tried for ever, and holds nothing back.
+    vidlane_string live;
+    // Alone, it gets every packet. Beside another destination it is a tee, which misses packets rather than hold it
+    // up.
+    vidlane_packet_callback on_packet;
+    void *user;
+    // Live addresses that get the same packets, as further tees.
+    const vidlane_string *live_tees;
+    size_t live_tee_count;
+    const vidlane_transform *transform;
+    // "h264" (the default, but for WebM), "hevc", "av1", "ffv1" or "raw".
+    vidlane_string codec;
+    // "auto", "nvenc", or another name that the command's --encoder takes, such as "libx264".
+    vidlane_string encoder;
+    // "fast", "balanced" (the default) or "best".
+    vidlane_string preset;
+    // The longest time between keyframes. The default is 5.
+    double keyframe_seconds;
+    // Set at most one of the next five. Bits a second on average, and in every second.
+    uint64_t bitrate;
+    uint64_t constant_bitrate;
+    // On x264's CRF scale, from 1 (best) to 51. The default is 20.
+    float quality;
+    // A constant quantiser, or VIDLANE_ZERO.
+    int32_t qp;
+    bool lossless;
+    // Asks for each frame's packet before the next frame is encoded.
+    bool low_latency;
+    // Lets `path` replace a file.
+    bool overwrite;
+    // Makes `path` play after a kill or a power cut, with at most the last 2 seconds missing.
+    bool crash_safe;
+    // Lists every offered frame's id, time, fate and place in FILE.frames.csv. It implies `crash_safe`.
+    bool frame_log;
+    // After vidlane_reconfigure(), fits the new frames to this output's size, and doesn't start afresh.
+    bool keep_format;
+    // Numbers of frames, or VIDLANE_ZERO. By default the preset decides.
+    int32_t b_frames;
+    int32_t lookahead;
+    // How many bytes of packets may wait for a slow disk or callback. The default is 32 MiB.
+    size_t buffer_bytes;
+} vidlane_output;
+
+// A frame to be copied.
+typedef struct {
+    size_t size;
+    // A buffer for each plane. Or give only the first, and the other planes follow it directly, with strides in
+    // proportion: the same for NV12, and half for I420.
+    const void *data[VIDLANE_PLANES];
+    // Each buffer's length, which is checked.
+    size_t bytes[VIDLANE_PLANES];
+    // Bytes from one row to the row below it. It is negative if the bottom row comes first.
+    ptrdiff_t stride[VIDLANE_PLANES];
+    // Its time, in the input's time base.
+    int64_t ticks;
+    // Whether `id` is to come back with its packet. Without one, frames are numbered from 0.
+    bool has_id;
+    uint64_t id;
+} vidlane_frame;
+
+// Says that the frame with this token may be written again. It runs on the pipeline's thread or within a push, maybe
+// on both at once. It must be quick, and may call only [capture] functions. A deinterlacer keeps two frames until more
+// come.
+typedef void (*vidlane_release_callback)(void *user, void *token);
+
+// A frame in a registered buffer.
+typedef struct {
+    size_t size;
+    const vidlane_buffer *buffer;
+    // Where each plane starts in the buffer, and its stride. With only the first stride given, the other planes follow
+    // as in vidlane_frame.
+    size_t offset[VIDLANE_PLANES];
+    ptrdiff_t stride[VIDLANE_PLANES];
+    // What the release callback is given.
+    void *token;
+    // For a frame on the GPU: a recorded cudaEvent_t or CUevent, after which it is written. Leave the event alone
+    // until the frame is released.
+    void *event;
+    // As in vidlane_frame.
+    int64_t ticks;
+    bool has_id;
+    uint64_t id;
+} vidlane_buffer_frame;
+
+// A converted frame that a tap has been lent. It is completely written, so any CUDA stream may read it at once.
+typedef struct {
+    size_t size;
+    // Its frame's.
+    uint64_t id;
+    int64_t ticks;
+    // "nv12", or "p010le" at a depth of 10, unless the transform asks for more chroma.
+    const char *format;
+    // As in vidlane_input.
+    const char *matrix;
+    const char *range;
+    uint32_t width;
+    uint32_t height;
+    // Each plane's CUDA address, on the GPU backend.
+    uint64_t device[VIDLANE_PLANES];
+    // Each plane's bytes, on the CPU backend.
+    const uint8_t *host[VIDLANE_PLANES];
+    size_t stride[VIDLANE_PLANES];
+} vidlane_picture;
+
+// The picture is the callback's until it calls vidlane_picture_release(), which it may do later and on any thread.
+typedef void (*vidlane_tap_callback)(void *user, const vidlane_picture *picture);
+
+// A pipeline's counts at one moment. offered = accepted + the three kinds of refusal.
+typedef struct {
+    size_t size;
+    uint64_t offered;
+    uint64_t accepted;
+    uint64_t refused_full;
+    uint64_t refused_bad_frame;
+    uint64_t refused_closed;
+    // Accepted frames that `drop_oldest` took out of the queue again.
+    uint64_t evicted;
+    // Frames whose time repeated or stepped back, and was replaced.
+    uint64_t rebased;
+    // Samples of sound. One sample of every channel counts once.
+    uint64_t sound_offered;
+    uint64_t sound_refused;
+    // Those that have been stopped included.
+    size_t output_count;
+} vidlane_stats;
+
+// One output's counts. At every moment, offered = encoded + dropped + failed + in_flight.
+//
+// Its strings last until this thread next asks for an output's or a tee's counts.
+typedef struct {
+    size_t size;
+    // The frames offered while it ran, and one more for each later field that became a frame of its own.
+    uint64_t offered;
+    // Frames that the file or callback has taken. In a crash-safe file, they have reached the disk.
+    uint64_t encoded;
+    // Frames that were refused, evicted or skipped.
+    uint64_t dropped;
+    // Accepted frames that an error, a full disk or an abort kept from it.
+    uint64_t failed;
+    uint64_t in_flight;
+    // Accepted frames that it had no room for.
+    uint64_t skipped;
+    // Pauses that were longer than the container can store.
+    uint64_t shortened_pauses;
+    uint64_t bytes;
+    // Accepted samples of sound that it left out.
+    uint64_t sound_dropped;
+    // What the encoder aims at, or 0.
+    uint64_t bitrate;
+    const char *encoder;
+    // How many crash-safe files or segments it has started, and the latest, or NULL.
+    uint64_t files;
+    const char *file;
+    // How often it has been unable to write, as with a full disk, and why it is now, or NULL. It keeps trying.
+    uint64_t outages;
+    const char *outage;
+    size_t tee_count;
+    // Whether vidlane_stop_output() has been called.
+    bool stopped;
+    // VIDLANE_OK and NULL, unless it has failed.
+    vidlane_status status;
+    const char *error;
+} vidlane_output_stats;
+
+// One tee's counts. An `on_packet` tee comes before the live ones.
+typedef struct {
+    size_t size;
+    // The packets that it missed.
+    uint64_t missed;
+    // As in vidlane_output_stats.
+    const char *outage;
+} vidlane_tee_stats;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// [capture] The library's version, such as "0.1.0".
+const char *vidlane_version(void);
+
+// [capture] Why this thread's latest call that failed did so, with the fix where there is one.
+//
+// It is never NULL, and lasts until the thread's next call to vidlane.
+const char *vidlane_last_error(void);
+
+// [capture] Sends the messages up to this level to a callback, once and for the rest of the process.
+//
+// Without one, nothing is logged. FFmpeg's own messages go where av_log_set_callback() says.
+vidlane_status vidlane_set_log(uint32_t level, vidlane_log_callback callback, void *user);
+
+// [slow] Finds the GPU and opens its primary context. `config` may be NULL.
+vidlane_status vidlane_engine_new(const vidlane_engine_config *config, vidlane_engine **engine);
+
+// [capture] Whether frames are converted on the GPU.
+bool vidlane_engine_uses_gpu(const vidlane_engine *engine);
+
+// [capture] The GPU's name, or why the CPU is used. It lasts as long as the engine.
+const char *vidlane_engine_describe(const vidlane_engine *engine);
+
+// [slow] Its pipelines and buffers may outlive it. Like every function that frees, this takes NULL.
+void vidlane_engine_free(vidlane_engine *engine);
+
+// [slow] Opens the encoders, creates the files and starts the threads. `outputs` is an array of pointers, and the
+// outputs are numbered from 0 in its order.
+vidlane_status vidlane_pipeline_new(const vidlane_engine *engine,
+                                    const vidlane_input *input,
+                                    const vidlane_output *const *outputs,
+                                    size_t output_count,
+                                    vidlane_pipeline **pipeline);
+
+// [capture] The backend, conversions and encoders that it started with, and why. It lasts as long as the pipeline.
+const char *vidlane_plan(const vidlane_pipeline *pipeline);
+
+// [capture] Says that the camera has changed its size, format, rate or field order. Later frames must be as stated.
+//
+// Each output starts afresh, unless it has `keep_format`: a.mp4 is followed by a.2.mp4, and a segment by the next.
+// Meanwhile up to a second's frames are kept. The time base and the sound can't change, nor the queue get deeper.
+vidlane_status vidlane_reconfigure(const vidlane_pipeline *pipeline, const vidlane_input *input);
+
+// [capture] Makes the next accepted frame a keyframe in every output.
+vidlane_status vidlane_request_keyframe(const vidlane_pipeline *pipeline);
+
+// [capture] Changes the `bitrate` or `constant_bitrate` of an output that has one, from the next accepted frame on.
+vidlane_status vidlane_set_bitrate(const vidlane_pipeline *pipeline, size_t output, uint64_t bits);
+
+// [slow] Starts another output with the next accepted frame, and stores its number unless `number` is NULL.
+vidlane_status vidlane_add_output(const vidlane_pipeline *pipeline, const vidlane_output *output, size_t *number);
+
+// [waits] Ends one output or tap after the frames accepted so far. On return its file is whole and its callback is
+// done with. The others go on.
+vidlane_status vidlane_stop_output(const vidlane_pipeline *pipeline, size_t output);
+
+// [waits] Refuses further frames, encodes those that were accepted, and ends the files.
+//
+// If any output failed, this gives the first error; the others are whole all the same. The counts stay readable.
+vidlane_status vidlane_finish(const vidlane_pipeline *pipeline);
+
+// [waits] Stops at once, even while another thread is in vidlane_finish(), and deletes unfinished files that are not
+// crash-safe. Frames under way count as failed.
+vidlane_status vidlane_abort(const vidlane_pipeline *pipeline);
+
+// [waits] Finishes the pipeline if it is still running. Stop the camera's callback first.
+void vidlane_pipeline_free(vidlane_pipeline *pipeline);
+
+// [capture] Copies a frame and returns, without allocating. A refused frame is counted, so the status may be ignored.
+vidlane_status vidlane_try_push(const vidlane_pipeline *pipeline, const vidlane_frame *frame);
+
+// [waits] Copies a frame, first waiting for room. It then reaches every output, however slow.
+vidlane_status vidlane_push(const vidlane_pipeline *pipeline, const vidlane_frame *frame);
+
+// [capture] Copies sound, in the input's format. `ticks` is the first sample's time, on the frames' clock.
+vidlane_status vidlane_try_push_sound(const vidlane_pipeline *pipeline,
+                                      const void *samples,
+                                      size_t bytes,
+                                      int64_t ticks);
+
+// [waits] Copies sound, first waiting for room.
+vidlane_status vidlane_push_sound(const vidlane_pipeline *pipeline, const void *samples, size_t bytes, int64_t ticks);
+
+// [capture] Lends a slot. Only the small handle is allocated.
+vidlane_status vidlane_try_lease(const vidlane_pipeline *pipeline, vidlane_lease **lease);
+
+// [waits] Lends a slot, first waiting for one. Its frame then reaches every output, however slow.
+vidlane_status vidlane_wait_for_lease(const vidlane_pipeline *pipeline, vidlane_lease **lease);
+
+// [capture] The lease's buffer, with its planes one after another. `bytes` and `stride` may be NULL.
+void *vidlane_lease_data(vidlane_lease *lease, size_t *bytes, ptrdiff_t *stride);
+
+// [capture] Sends the frame, and frees the lease whatever the status. `id` may be NULL.
+vidlane_status vidlane_lease_submit(vidlane_lease *lease, int64_t ticks, const uint64_t *id);
+
+// [capture] Returns the slot unused.
+void vidlane_lease_free(vidlane_lease *lease);
+
+// [slow] Registers a camera SDK's buffer, or a whole ring of them. On the GPU backend this pins it, so do it once.
+//
+// The memory must stay allocated until the handle has been freed and each of its frames released.
+vidlane_status vidlane_register(const vidlane_engine *engine,
+                                const void *start,
+                                size_t bytes,
+                                vidlane_release_callback on_release,
+                                void *user,
+                                vidlane_buffer **buffer);
+
+// [slow] The same for memory on the engine's GPU. This only asks the driver to check the address.
+vidlane_status vidlane_register_device(const vidlane_engine *engine,
+                                       uint64_t address,
+                                       size_t bytes,
+                                       vidlane_release_callback on_release,
+                                       void *user,
+                                       vidlane_buffer **buffer);
+
+// [capture] Takes a frame where it lies, without allocating. Don't write it until it is released.
+//
+// The release callback is called exactly once: when the frame has been read or, if it is refused, before this returns.
+// Only after VIDLANE_ERROR_CONFIG, for a null handle or a wrong `size`, is it not called.
+vidlane_status vidlane_try_push_buffer(const vidlane_pipeline *pipeline, const vidlane_buffer_frame *frame);
+
+// [waits] The same, first waiting for room.
+vidlane_status vidlane_push_buffer(const vidlane_pipeline *pipeline, const vidlane_buffer_frame *frame);
+
+// [slow] Frames that are under way are still read and released. Unpinning then stalls running pipelines for a moment.
+void vidlane_buffer_free(vidlane_buffer *buffer);
+
+// [slow] Gives converted frames to a callback, for inference or a preview. `transform` and `number` may be NULL.
+//
+// A tap is numbered, counted and stopped as an output is. Nothing waits for it: while it holds three pictures, it
+// skips.
+vidlane_status vidlane_add_tap(const vidlane_pipeline *pipeline,
+                               const vidlane_transform *transform,
+                               vidlane_tap_callback on_picture,
+                               void *user,
+                               size_t *number);
+
+// [capture] Gives a picture back to be written again, so first wait for the work that reads it. It may outlive its
+// pipeline, and this may then be slow.
+void vidlane_picture_release(const vidlane_picture *picture);
+
+// [capture] Fills in the counts so far. Set the struct's `size` first. It allocates a little.
+vidlane_status vidlane_get_stats(const vidlane_pipeline *pipeline, vidlane_stats *stats);
+
+// [capture] The same for one output.
+vidlane_status vidlane_get_output_stats(const vidlane_pipeline *pipeline, size_t output, vidlane_output_stats *stats);
+
+// [capture] The same for one of an output's tees.
+vidlane_status vidlane_get_tee_stats(const vidlane_pipeline *pipeline,
+                                     size_t output,
+                                     size_t tee,
+                                     vidlane_tee_stats *stats);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* VIDLANE_H */

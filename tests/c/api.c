@@ -1,0 +1,336 @@
+// Calls every function of the C library, on whichever backend works. It writes into the current folder.
+
+#define _POSIX_C_SOURCE 200809L
+
+#include <glob.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <vidlane.h>
+
+#define EXPECT(holds)  \
+    ((holds) ? (void)0 \
+             : (fprintf(stderr, "%s:%d: %s (%s)\n", __FILE__, __LINE__, #holds, vidlane_last_error()), abort()))
+#define OK(call) EXPECT((call) == VIDLANE_OK)
+#define FAILS(call, status, words) EXPECT((call) == (status) && strstr(vidlane_last_error(), words))
+#define INVALID(call, words) FAILS(call, VIDLANE_ERROR_CONFIG, words)
+#define INPUT(...) (&(vidlane_input){.size = sizeof(vidlane_input), __VA_ARGS__})
+#define OUTPUT(...) (&(vidlane_output){.size = sizeof(vidlane_output), __VA_ARGS__})
+#define TRANSFORM(...) (&(vidlane_transform){.size = sizeof(vidlane_transform), __VA_ARGS__})
+#define NV12 .format = "NV12", .width = WIDTH, .height = HEIGHT
+
+enum { WIDTH = 192, HEIGHT = 64, LUMA = WIDTH * HEIGHT, BYTES = LUMA * 3 / 2, STEP = 40000, MOST = 200 };
+
+static vidlane_engine* engine;
+
+// What a packet callback has been given. With a gate, it waits for that each time.
+struct tape {
+    sem_t* gate;
+    int count;
+    struct {
+        uint64_t id;
+        int64_t pts;
+        size_t bytes;
+        uint8_t first;
+        bool is_keyframe;
+    } packets[MOST];
+};
+
+static void record(void* user, const vidlane_packet* packet) {
+    struct tape* tape = user;
+    if (tape->gate) sem_wait(tape->gate), sem_post(tape->gate);
+    EXPECT(packet->size == sizeof *packet && packet->dts <= packet->pts && tape->count < MOST);
+    const int at = tape->count++;
+    tape->packets[at].id = packet->id, tape->packets[at].pts = packet->pts, tape->packets[at].bytes = packet->bytes;
+    tape->packets[at].first = packet->data[0], tape->packets[at].is_keyframe = packet->is_keyframe;
+}
+
+static vidlane_status try_start(const vidlane_input* input, const vidlane_output* output, vidlane_pipeline** pipeline) {
+    return vidlane_pipeline_new(engine, input, &output, 1, pipeline);
+}
+
+static vidlane_pipeline* start(const vidlane_input* input, const vidlane_output* output) {
+    vidlane_pipeline* pipeline;
+    OK(try_start(input, output, &pipeline));
+    return pipeline;
+}
+
+// Every sample of frame N is 20 + N.
+static vidlane_frame frame_of(int number) {
+    static uint8_t pixels[BYTES];
+    memset(pixels, 20 + number, BYTES);
+    return (vidlane_frame){.size = sizeof(vidlane_frame),
+                           .data = {pixels},
+                           .bytes = {BYTES},
+                           .stride = {WIDTH},
+                           .ticks = number * STEP,
+                           .has_id = true,
+                           .id = number};
+}
+
+static void push(vidlane_pipeline* pipeline, int first, int end) {
+    for (int number = first; number < end; number++) {
+        vidlane_frame frame = frame_of(number);
+        OK(vidlane_push(pipeline, &frame));
+    }
+}
+
+static vidlane_output_stats counts(vidlane_pipeline* pipeline, size_t output) {
+    vidlane_output_stats stats = {.size = sizeof stats};
+    OK(vidlane_get_output_stats(pipeline, output, &stats));
+    EXPECT(stats.offered == stats.encoded + stats.dropped + stats.failed + stats.in_flight);
+    return stats;
+}
+
+static size_t files_like(const char* pattern) {
+    glob_t found = {0};
+    glob(pattern, 0, NULL, &found);
+    const size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+static void count_release(void* user, void* token) { atomic_fetch_add((atomic_uintptr_t*)user, (uintptr_t)token); }
+
+static void every_way_in_gives_the_same_picture(void) {
+    struct tape tape = {0};
+    vidlane_pipeline* pipeline = start(INPUT(NV12), OUTPUT(.on_packet = record, .user = &tape, .codec = "RAW"));
+    push(pipeline, 0, 1);
+    vidlane_frame planar = frame_of(1);
+    planar.data[1] = (const uint8_t*)planar.data[0] + LUMA, planar.bytes[1] = LUMA / 2, planar.stride[1] = -WIDTH;
+    OK(vidlane_try_push(pipeline, &planar));
+    planar.bytes[1]--;
+    FAILS(vidlane_try_push(pipeline, &planar), VIDLANE_BAD_FRAME, "buffer 1 holds 6143 bytes");
+
+    vidlane_lease *lease, *late;
+    size_t bytes;
+    ptrdiff_t stride;
+    OK(vidlane_try_lease(pipeline, &lease));
+    vidlane_lease_free(lease);
+    OK(vidlane_wait_for_lease(pipeline, &lease));
+    memset(vidlane_lease_data(lease, &bytes, &stride), 22, BYTES);
+    EXPECT(bytes == BYTES && stride == WIDTH);
+    OK(vidlane_lease_submit(lease, 2 * STEP, &(uint64_t){2}));
+
+    atomic_uintptr_t released = 0;
+    uint8_t* ring = malloc(2 * BYTES);
+    memset(ring, 23, BYTES), memset(ring + BYTES, 24, BYTES);
+    vidlane_buffer* buffer;
+    OK(vidlane_register(engine, ring, 2 * BYTES, count_release, &released, &buffer));
+    vidlane_buffer_frame lent = {
+        .size = sizeof lent, .buffer = buffer, .stride = {WIDTH}, .token = (void*)1, .ticks = 3 * STEP};
+    OK(vidlane_try_push_buffer(pipeline, &lent));
+    lent.offset[0] = BYTES, lent.offset[1] = BYTES + LUMA, lent.stride[1] = WIDTH, lent.token = (void*)10,
+    lent.ticks += STEP;
+    OK(vidlane_push_buffer(pipeline, &lent));
+    lent.offset[1]++, lent.token = (void*)100;
+    FAILS(vidlane_push_buffer(pipeline, &lent), VIDLANE_BAD_FRAME, "are needed");
+    vidlane_buffer_free(buffer);
+
+    OK(vidlane_try_lease(pipeline, &late));
+    OK(vidlane_finish(pipeline));
+    free(ring);
+    EXPECT(released == 111 && tape.count == 5);
+    for (int at = 0; at < 5; at++) {
+        EXPECT(tape.packets[at].id == (uint64_t)at && tape.packets[at].pts == at * STEP);
+        EXPECT(tape.packets[at].first == 20 + at && tape.packets[at].bytes == BYTES);
+    }
+    vidlane_stats stats = {.size = sizeof stats};
+    OK(vidlane_get_stats(pipeline, &stats));
+    EXPECT(stats.offered == 7 && stats.accepted == 5 && stats.refused_bad_frame == 2 && stats.output_count == 1);
+    vidlane_pipeline_free(pipeline);
+    memset(vidlane_lease_data(late, NULL, NULL), 0, BYTES);
+    FAILS(vidlane_lease_submit(late, 0, NULL), VIDLANE_CLOSED, "has ended");
+}
+
+static void a_full_queue_drops_the_frame_that_was_chosen(bool drop_oldest) {
+    sem_t gate;
+    sem_init(&gate, 0, 0);
+    struct tape tape = {.gate = &gate};
+    vidlane_pipeline* pipeline = start(INPUT(NV12, .drop_oldest = drop_oldest),
+                                       OUTPUT(.on_packet = record, .user = &tape, .codec = "raw", .buffer_bytes = 1));
+    vidlane_status last = VIDLANE_OK;
+    for (int number = 0; number < MOST; number++) {
+        vidlane_frame frame = frame_of(number);
+        last = vidlane_try_push(pipeline, &frame);
+    }
+    sem_post(&gate);
+    OK(vidlane_finish(pipeline));
+
+    vidlane_stats stats = {.size = sizeof stats};
+    OK(vidlane_get_stats(pipeline, &stats));
+    EXPECT(tape.count < 20 && (drop_oldest ? stats.evicted : stats.refused_full) == (uint64_t)MOST - tape.count);
+    EXPECT((last == VIDLANE_OK) == (tape.packets[tape.count - 1].id == MOST - 1) &&
+           (!drop_oldest || last == VIDLANE_OK));
+    vidlane_pipeline_free(pipeline);
+}
+
+static void keep_picture(void* user, const vidlane_picture* picture) {
+    const vidlane_picture** kept = user;
+    vidlane_picture_release(*kept);
+    *kept = picture;
+}
+
+static void outputs_change_while_it_runs(void) {
+    struct tape tape = {0};
+    const vidlane_picture* picture = NULL;
+    size_t clip, tap;
+    vidlane_pipeline* pipeline = start(INPUT(NV12), OUTPUT(.path = "a.mkv", .on_packet = record, .user = &tape,
+                                                           .bitrate = 500000, .b_frames = VIDLANE_ZERO));
+    EXPECT(strstr(vidlane_plan(pipeline), "a.mkv"));
+    push(pipeline, 0, 10);
+    OK(vidlane_add_output(
+        pipeline,
+        OUTPUT(.path = "clip.yuv", .keep_format = true, .transform = TRANSFORM(.rotate = 90, .short_side = 32)),
+        &clip));
+    OK(vidlane_add_tap(pipeline, TRANSFORM(.width = 96, .height = 32), keep_picture, &picture, &tap));
+    OK(vidlane_set_bitrate(pipeline, 0, 900000));
+    INVALID(vidlane_set_bitrate(pipeline, clip, 900000), "none to change");
+    push(pipeline, 10, 11);
+    OK(vidlane_stop_output(pipeline, tap));
+    OK(vidlane_request_keyframe(pipeline));
+    push(pipeline, 11, 20);
+    OK(vidlane_reconfigure(pipeline, INPUT(NV12, .rate_num = 60000, .rate_den = 1001)));
+    push(pipeline, 20, 30);
+    OK(vidlane_stop_output(pipeline, clip));
+    struct stat file;
+    EXPECT(stat("clip.yuv", &file) == 0 && file.st_size == 20 * 32 * 96 * 3 / 2);
+    push(pipeline, 30, 35);
+    OK(vidlane_finish(pipeline));
+
+    EXPECT(clip == 1 && counts(pipeline, clip).encoded == 20 && counts(pipeline, clip).stopped);
+    EXPECT(counts(pipeline, 0).encoded == 35 && counts(pipeline, 0).bitrate == 900000 && files_like("a*.mkv") == 2);
+    EXPECT(tape.count == 35 && tape.packets[11].is_keyframe && tape.packets[20].is_keyframe);
+    vidlane_pipeline_free(pipeline);
+    EXPECT(picture->id == 10 && picture->width == 96 && !strcmp(picture->format, "nv12") &&
+           !strcmp(picture->matrix, "bt601"));
+    EXPECT(vidlane_engine_uses_gpu(engine) ? picture->device[1] && !picture->host[0]
+                                           : picture->host[1][picture->stride[1]] == 30);
+    vidlane_picture_release(picture);
+}
+
+static void recordings_get_segments_sound_logs_and_live_tees(void) {
+    static const int32_t sound[48000 / 25][3];
+    vidlane_segments segments = {
+        .size = sizeof segments, .folder = "kept", .name = "door", .format = "mkv", .seconds = 1};
+    vidlane_segments limited = {
+        .size = sizeof limited, .folder = "limited", .name = "door", .seconds = 1, .max_bytes = 1};
+    const vidlane_output* outputs[] = {
+        OUTPUT(.segments = &segments, .frame_log = true, .live_tees = (const char*[]){"tee.m3u8"}, .live_tee_count = 1),
+        OUTPUT(.segments = &limited, .quality = 30, .preset = "fast"),
+        OUTPUT(.path = "safe.mp4", .crash_safe = true),
+    };
+    vidlane_pipeline* pipeline;
+    OK(vidlane_pipeline_new(engine, INPUT(NV12, .rate_num = 25, .sound_channels = 3, .sound_bits = 32), outputs, 3,
+                            &pipeline));
+    OK(vidlane_try_push_sound(pipeline, sound, sizeof sound, 0));
+    INVALID(vidlane_try_push_sound(pipeline, NULL, sizeof sound, 0), "samples");
+    for (int number = 0; number < 100; number++) {
+        push(pipeline, number, number + 1);
+        OK(vidlane_push_sound(pipeline, sound, sizeof sound, (number + 1) * STEP));
+    }
+    OK(vidlane_finish(pipeline));
+
+    vidlane_stats stats = {.size = sizeof stats};
+    vidlane_tee_stats tee = {.size = sizeof tee};
+    OK(vidlane_get_stats(pipeline, &stats));
+    OK(vidlane_get_tee_stats(pipeline, 0, 0, &tee));
+    EXPECT(stats.sound_offered == 101 * 48000 / 25 && stats.sound_refused == 0 && !tee.outage);
+    INVALID(vidlane_get_tee_stats(pipeline, 0, 1, &tee), "there are 1");
+    vidlane_output_stats kept = counts(pipeline, 0);
+    EXPECT(kept.encoded == 100 && kept.files == 4 && kept.tee_count == 1 && strstr(kept.file, "_000004.mkv") &&
+           !kept.error);
+    EXPECT(files_like("kept/door_*.mkv") == 4 && files_like("kept/*.frames.csv") == 4 && files_like("tee.m3u8") == 1);
+    EXPECT(counts(pipeline, 1).files == 4 && files_like("limited/door_*.mp4") < 4 && counts(pipeline, 2).files == 1);
+    vidlane_pipeline_free(pipeline);
+}
+
+static void failures_and_aborts_are_told_apart(void) {
+    EXPECT(symlink("/dev/full", "full.yuv") == 0);
+    vidlane_pipeline* pipeline = start(INPUT(NV12), OUTPUT(.path = "full.yuv"));
+    push(pipeline, 0, 1);
+    FAILS(vidlane_finish(pipeline), VIDLANE_ERROR_OUTPUT, "the disk is full");
+    vidlane_output_stats stats = counts(pipeline, 0);
+    EXPECT(stats.status == VIDLANE_ERROR_OUTPUT && strstr(stats.error, "full.yuv") && !strcmp(stats.encoder, "none"));
+    vidlane_pipeline_free(pipeline);
+
+    pipeline = start(INPUT(NV12), OUTPUT(.path = "aborted.mp4"));
+    push(pipeline, 0, 5);
+    OK(vidlane_abort(pipeline));
+    EXPECT(vidlane_finish(pipeline) == VIDLANE_ERROR_ABORTED && files_like("aborted*") == 0);
+    vidlane_pipeline_free(pipeline);
+}
+
+static void mistakes_are_named(void) {
+    vidlane_pipeline* pipeline = (void*)&pipeline;
+    const vidlane_output* file = OUTPUT(.path = "never.mp4");
+    INVALID(try_start(&(vidlane_input){NV12}, file, &pipeline), "vidlane_input: its `size` is 0");
+    EXPECT(pipeline == NULL);
+    INVALID(try_start(NULL, file, &pipeline), "vidlane_input: it is NULL");
+    INVALID(try_start(INPUT(NV12), NULL, &pipeline), "vidlane_output: it is NULL");
+    INVALID(try_start(INPUT(NV12), file, NULL), "NULL");
+    INVALID(try_start(INPUT(.format = "nv13", .width = 2, .height = 2), file, &pipeline), "nv13");
+    INVALID(try_start(INPUT(NV12, .field_order = "tff"), file, &pipeline), "progressive, top-first, bottom-first");
+    INVALID(try_start(INPUT(NV12, .sound_channels = 2, .sound_bits = 24), file, &pipeline), "16 or 32");
+    INVALID(try_start(INPUT(NV12, .sensor = &(vidlane_sensor){.size = sizeof(vidlane_sensor), .gamma = 2}), file,
+                      &pipeline),
+            "Bayer");
+    INVALID(try_start(INPUT(NV12), OUTPUT(.codec = "h264"), &pipeline), "set path, segments, live or on_packet");
+    INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .live = "a.m3u8"), &pipeline), "only one of path");
+    INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .qp = 3, .lossless = true), &pipeline),
+            "only one of bitrate");
+    INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .keyframe_seconds = -1), &pipeline), "above 0");
+    INVALID(try_start(INPUT(NV12), OUTPUT(.live = "ftp://user:secret@camera/a"), &pipeline), "***@camera");
+    FAILS(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .encoder = "nothing"), &pipeline), VIDLANE_ERROR_UNAVAILABLE,
+          "nothing");
+    INVALID(vidlane_pipeline_new(engine, INPUT(NV12), NULL, 3, &pipeline), "at least one");
+    INVALID(vidlane_try_push(NULL, NULL), "pipeline: it is NULL");
+    INVALID(vidlane_lease_submit(NULL, 0, NULL), "lease: it is NULL");
+    vidlane_buffer* buffer;
+    INVALID(vidlane_register(engine, NULL, 8, count_release, NULL, &buffer), "no memory");
+    EXPECT(vidlane_register_device(engine, 4096, 8, count_release, NULL, &buffer) != VIDLANE_OK && !buffer);
+
+    // A program that was built with a later header works, as long as it leaves the new fields alone.
+    struct {
+        vidlane_input known;
+        uint64_t later;
+    } newer = {.known = {.size = sizeof newer, NV12}, .later = 1};
+    INVALID(try_start(&newer.known, file, &pipeline), "only a later vidlane");
+    newer.later = 0;
+    vidlane_pipeline_free(start(&newer.known, file));
+    vidlane_pipeline_free(NULL), vidlane_buffer_free(NULL), vidlane_lease_free(NULL), vidlane_engine_free(NULL);
+}
+
+static void count_warning(void* user, uint32_t level, const char* message) {
+    EXPECT(level == 1 || level == 2);
+    *(atomic_int*)user += level == 2 && strstr(message, "never.mp4 was not made");
+}
+
+int main(void) {
+    static atomic_int warnings;
+    alarm(300);
+    OK(vidlane_set_log(2, count_warning, &warnings));
+    INVALID(vidlane_set_log(2, count_warning, &warnings), "already");
+    INVALID(
+        vidlane_engine_new(&(vidlane_engine_config){.size = sizeof(vidlane_engine_config), .backend = "tpu"}, &engine),
+        "tpu");
+    OK(vidlane_engine_new(NULL, &engine));
+
+    every_way_in_gives_the_same_picture();
+    a_full_queue_drops_the_frame_that_was_chosen(false);
+    a_full_queue_drops_the_frame_that_was_chosen(true);
+    outputs_change_while_it_runs();
+    recordings_get_segments_sound_logs_and_live_tees();
+    failures_and_aborts_are_told_apart();
+    mistakes_are_named();
+
+    EXPECT(warnings == 1);
+    printf("vidlane %s passed its C tests on the %s\n", vidlane_version(), vidlane_engine_describe(engine));
+    vidlane_engine_free(engine);
+    return 0;
+}
