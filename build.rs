@@ -7,6 +7,11 @@ fn main() {
     if std::env::var("DEP_FFMPEG_FFMPEG_6_1").is_ok_and(|found| found == "true") {
         println!("cargo::rustc-cfg=ffmpeg_6_1");
     }
+    // The system's loader knows nothing of an FFmpeg of the user's own.
+    println!("cargo::rerun-if-env-changed=FFMPEG_DIR");
+    if let Ok(folder) = std::env::var("FFMPEG_DIR") {
+        println!("cargo::rustc-link-arg=-Wl,-rpath,{folder}/lib");
+    }
     #[cfg(feature = "host-kernels")]
     compile_host_kernels();
 }
