@@ -30,6 +30,11 @@ impl GpuBackend {
         &self.context
     }
 
+    /// The bytes of GPU memory that a new pipeline could have: those that no process uses, and those idle here.
+    pub fn free_memory(&self) -> Result<usize> {
+        Ok(self.context.free_memory()? + self.device.idle_bytes())
+    }
+
     /// Returns once the values are on the device, in memory from the cache.
     pub(super) fn upload<T: Pod>(&self, values: &[T]) -> Result<Box<dyn Memory>> {
         let memory = self.allocate(Place::Device, size_of_val(values))?;
@@ -41,6 +46,10 @@ impl GpuBackend {
 impl Backend for GpuBackend {
     fn place(&self) -> Place {
         Place::Device
+    }
+
+    fn gpu(&self) -> Option<u32> {
+        Some(self.context.gpu().number())
     }
 
     fn adopt_thread(&self) -> Result<()> {

@@ -40,6 +40,10 @@ impl Cache {
         Ok(Box::new(Cached { memory: Some(memory), bytes, cache: Arc::downgrade(self) }))
     }
 
+    pub fn idle_bytes(&self) -> usize {
+        self.idle.lock().iter().map(|(size, _)| size).sum()
+    }
+
     fn take_idle(&self, bytes: usize) -> Option<Box<dyn Memory>> {
         let mut idle = self.idle.lock();
         let position = idle.iter().rposition(|(size, _)| *size == bytes)?;

@@ -89,15 +89,32 @@ impl Driver {
         (0..result::device::get_count().check("count the GPUs")?).map(Gpu::describe).collect()
     }
 
-    /// The first GPU that can run the kernels.
-    pub fn first_gpu(self) -> Result<Gpu> {
-        let gpus = self.gpus()?;
-        let detail = match gpus.first() {
-            Some(gpu) => format!("{gpu} is too old, as compute capability {}.{} is needed", OLDEST_GPU.0, OLDEST_GPU.1),
-            None => "none was found".to_owned(),
-        };
-        gpus.into_iter().find(|gpu| gpu.capability >= OLDEST_GPU).ok_or(Unavailable::NoGpu { detail }.into())
+    /// The GPUs with these numbers or, with none given, all that can run the kernels. There is at least one.
+    pub fn usable_gpus(self, numbers: &[u32]) -> Result<Vec<Gpu>> {
+        select(self.gpus()?, numbers)
     }
+
+    pub fn first_gpu(self) -> Result<Gpu> {
+        Ok(self.usable_gpus(&[])?.remove(0))
+    }
+}
+
+fn select(all: Vec<Gpu>, numbers: &[u32]) -> Result<Vec<Gpu>> {
+    let is_usable = |gpu: &Gpu| gpu.capability >= OLDEST_GPU;
+    let too_old =
+        |gpu: &Gpu| format!("{gpu} is too old, as compute capability {}.{} is needed", OLDEST_GPU.0, OLDEST_GPU.1);
+    if !all.iter().any(is_usable) {
+        return Err(Unavailable::NoGpu { detail: all.first().map_or("none was found".into(), too_old) }.into());
+    }
+    if numbers.is_empty() {
+        return Ok(all.into_iter().filter(is_usable).collect());
+    }
+    let named = numbers.iter().map(|&number| match all.get(number as usize) {
+        Some(gpu) if is_usable(gpu) => Ok(gpu.clone()),
+        Some(gpu) => Err(too_old(gpu)),
+        None => Err(format!("there is no GPU {number} (they are numbered from 0 to {})", all.len() - 1)),
+    });
+    named.collect::<Result<_, _>>().map_err(|problem| Error::config("gpu", problem))
 }
 
 impl fmt::Display for Driver {
@@ -117,6 +134,11 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// As CUDA counts them.
+    pub fn number(&self) -> u32 {
+        self.device as u32
+    }
+
     fn describe(ordinal: i32) -> Result<Self> {
         const ACTION: &str = "describe a GPU";
         let device = result::device::get(ordinal).check(ACTION)?;
@@ -153,6 +175,23 @@ mod tests {
         let lasting = [CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_FAILED, CUDA_ERROR_ECC_UNCORRECTABLE];
         assert_eq!(lasting.map(is_fault), [true; 3]);
         assert_eq!([CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES].map(is_fault), [false; 2]);
+    }
+
+    #[test]
+    fn a_list_narrows_the_gpus_and_must_name_usable_ones() {
+        let gpu = |(device, major)| Gpu {
+            device,
+            name: "It".into(),
+            capability: (major, 5),
+            multiprocessors: 1,
+            memory_bytes: 1,
+        };
+        let all = [(0, 7), (1, 3), (2, 8)].map(gpu);
+        let numbers = |list| select(all.to_vec(), list).map(|gpus| gpus.iter().map(Gpu::number).collect::<Vec<_>>());
+        assert_eq!((numbers(&[]).unwrap(), numbers(&[2, 0, 2]).unwrap()), (vec![0, 2], vec![2, 0, 2]));
+        assert!(numbers(&[0, 1]).unwrap_err().to_string().contains("It is too old"));
+        assert!(numbers(&[3]).unwrap_err().to_string().contains("no GPU 3 (they are numbered from 0 to 2)"));
+        assert!(matches!(select(all[1..2].to_vec(), &[]), Err(Error::Unavailable(Unavailable::NoGpu { .. }))));
     }
 
     #[test]

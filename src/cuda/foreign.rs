@@ -9,7 +9,7 @@ use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute as Attribute};
 use super::{Context, Stream};
 use crate::error::{Error, Result};
 use crate::stage::Image;
-use crate::video::Planes;
+use crate::video::{Planes, Rows};
 
 /// Keeps the caller's memory pinned.
 pub struct Pin {
@@ -69,6 +69,11 @@ pub fn check_on_device(context: &Context, start: u64, bytes: usize) -> Result<()
     Ok(())
 }
 
+/// The number of the GPU that this memory belongs to, if CUDA knows it.
+pub fn gpu_of(context: &Context, address: u64) -> Result<Option<u32>> {
+    Ok(attribute(context, Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)?.map(|number| number as u32))
+}
+
 /// `None` for an address that CUDA doesn't know. The attribute must be a number of at most 64 bits.
 fn attribute(context: &Context, which: Attribute, address: u64) -> Result<Option<u64>> {
     let mut value = 0u64;
@@ -116,6 +121,52 @@ pub(super) unsafe fn upload(stream: &Stream, planes: Planes<'_>, to: &Image) -> 
                 false => sys::cuMemcpy2DAsync_v2(&copy, stream.raw()),
             }
         })?;
+    }
+    Ok(())
+}
+
+/// The same from another GPU, whose raw context is `home`. The driver goes through the host if the two aren't peers.
+///
+/// # Safety
+///
+/// As for [`upload`], and the planes must be in that context's memory.
+pub(super) unsafe fn fetch(
+    stream: &Stream,
+    home: usize,
+    planes: impl Iterator<Item = (u64, Rows)>,
+    to: &Image,
+) -> Result<()> {
+    for ((address, from), &(start, rows)) in planes.zip(to.layout.starting_at(0).iter()) {
+        let copy = sys::CUDA_MEMCPY3D_PEER {
+            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            srcDevice: address,
+            srcContext: ptr::with_exposed_provenance_mut(home),
+            srcPitch: from.stride.unsigned_abs(),
+            srcHeight: rows.shape.rows,
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstDevice: to.memory().address() + start as u64,
+            dstContext: stream.context().raw(),
+            dstPitch: rows.stride.unsigned_abs(),
+            dstHeight: rows.shape.rows,
+            WidthInBytes: rows.shape.row_bytes,
+            Height: rows.shape.rows,
+            Depth: 1,
+            srcXInBytes: 0,
+            srcY: 0,
+            srcZ: 0,
+            srcLOD: 0,
+            srcHost: ptr::null(),
+            srcArray: ptr::null_mut(),
+            dstXInBytes: 0,
+            dstY: 0,
+            dstZ: 0,
+            dstLOD: 0,
+            dstHost: ptr::null_mut(),
+            dstArray: ptr::null_mut(),
+        };
+        // SAFETY: the copy stays within the two planes, for which the caller vouches.
+        let fetch = || unsafe { sys::cuMemcpy3DPeerAsync(&copy, stream.raw()) };
+        stream.context().run("copy a frame from another GPU", fetch)?;
     }
     Ok(())
 }

@@ -104,24 +104,29 @@ impl GpuLane {
 impl Lane for GpuLane {
     fn load(&mut self, frame: Picture) -> Result<Picture> {
         self.hold(&frame);
+        let abroad = frame.loan.as_ref().and_then(|loan| loan.abroad(self.kernels.context().raw().expose_provenance()));
         if let Some(borrowed) = &frame.borrowed {
             if let Some(ready) = borrowed.ready {
                 // On the host: streams share hardware queues, so one that waits for a slow event holds up others.
                 // SAFETY: the frame's owner keeps the event alive.
                 self.kernels.context().run("wait for a frame", || unsafe { result::event::synchronize(ready as _) })?;
             }
-            return Ok(frame);
+            if abroad.is_none() {
+                return Ok(frame.clone());
+            }
         }
 
         let mut staged = self.staging.try_take().expect("there is staging for each frame under way and each neighbour");
         (staged.layout, staged.stamp) = (frame.layout, frame.stamp);
         let staged = staged.share();
         self.hold(&staged);
-        let upload = || match frame.loan {
+        let upload = || match (abroad, &frame.loan) {
+            // SAFETY: as for the next arm, and the loan keeps the other context alive.
+            (Some((home, planes)), _) => unsafe { super::foreign::fetch(&self.uploads, home, planes, &staged) },
             // SAFETY: both pictures are held, and the staging buffer has the layout that the feed chose for the loan.
-            Some(_) => unsafe { super::foreign::upload(&self.uploads, frame.read()?, &staged) },
+            (None, Some(_)) => unsafe { super::foreign::upload(&self.uploads, frame.read()?, &staged) },
             // SAFETY: both pictures are held, and the staging buffer is as long as the longest frame.
-            None => unsafe { copy(&self.uploads, frame.memory(), staged.memory(), frame.layout.bytes()) },
+            (None, None) => unsafe { copy(&self.uploads, frame.memory(), staged.memory(), frame.layout.bytes()) },
         };
         // SAFETY: it is held, and its only readers are the kernels, which wait just below.
         unsafe { Self::fenced(&self.uploads, &staged, self.hazard_at(Handover::Upload), upload) }?;

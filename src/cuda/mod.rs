@@ -23,7 +23,7 @@ pub use backend::GpuBackend;
 pub use context::{Context, Entered};
 pub use convert::Converter;
 pub use driver::{Check, Driver, Gpu};
-pub use foreign::{Pin, check_on_device};
+pub use foreign::{Pin, check_on_device, gpu_of};
 pub use hazard::{Handover, Hazard, crash_a_kernel};
 pub use kernel::{Grid, Kernel, Ptx};
 pub use memory::{DeviceBuffer, PinnedBuffer};

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{Device, Engine};
+use super::Engine;
 use crate::cuda::{self, Context, Pin};
 use crate::error::{Error, Result};
 use crate::pipeline::Buffer;
@@ -30,19 +30,19 @@ impl Engine {
     ) -> Result<Buffer> {
         let address = start.expose_provenance() as u64;
         check_extent(address, bytes)?;
-        let context = match &self.device {
-            Device::Cpu(..) => None,
-            Device::Shared(backend) => Some(backend.context().clone()),
-            // Memory that one context has pinned is pinned for all.
-            Device::PerPipeline(gpu) => Some(Context::primary(gpu.clone())?),
-        };
+        // Memory that one context has pinned is pinned for all.
+        let context = self.cards().first().map(|card| match card.shared() {
+            Some(backend) => Ok(backend.context().clone()),
+            None => Context::primary(card.gpu.clone()),
+        });
         // SAFETY: the caller keeps the memory until the buffer and its frames, which own the pin, are gone.
-        let pin = context.map(|context| unsafe { Pin::new(&context, start, bytes) }).transpose()?;
+        let pin = context.map(|context| unsafe { Pin::new(&context?, start, bytes) }).transpose()?;
         // SAFETY: these are the caller's promises.
         Ok(Buffer::new(unsafe { Foreign::new(address, bytes, Place::Host, Some(Box::new(pin))) }, release))
     }
 
-    /// Registers memory on the engine's GPU, from which the kernels then read frames directly.
+    /// Registers memory on one of the engine's GPUs, from which the kernels then read frames directly. A pipeline on
+    /// another GPU copies each frame over, which [`EngineConfig::gpus`](crate::EngineConfig::gpus) can rule out.
     ///
     /// This only checks the address, so it may be done for each frame. `release` is as for
     /// [`register`](Self::register).
@@ -61,9 +61,13 @@ impl Engine {
             let what = format!("frames on the GPU can't be read by an engine that converts on the {self}");
             Error::unsupported(what, "use the GPU backend, with the shared context")
         })?;
-        cuda::check_on_device(context, address, bytes)?;
+        let number = cuda::gpu_of(context, address)?;
+        let card = self.cards().iter().find(|card| Some(card.gpu.number()) == number);
+        let home = card.map(|card| card.open()).transpose()?.flatten().map_or(context, |backend| backend.context());
+        cuda::check_on_device(home, address, bytes)?;
         // SAFETY: these are the caller's promises.
-        Ok(Buffer::new(unsafe { Foreign::new(address, bytes, Place::Device, None) }, release))
+        let memory = unsafe { Foreign::new(address, bytes, Place::Device, Some(Box::new(home.clone()))) };
+        Ok(Buffer::new(memory.at_home_in(home.raw().expose_provenance()), release))
     }
 }
 

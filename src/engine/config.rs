@@ -21,7 +21,7 @@ pub enum BackendChoice {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Contexts {
-    /// All use the GPU's primary context, as does a host that uses the CUDA runtime.
+    /// All on a GPU use its primary context, as does a host that uses the CUDA runtime.
     #[default]
     Shared,
     /// Each has its own. That is slower and costs hundreds of MiB each; it is there to be measured.
@@ -33,6 +33,8 @@ pub enum Contexts {
 #[must_use]
 pub struct EngineConfig {
     pub(super) backend: BackendChoice,
+    pub(super) gpus: Vec<u32>,
+    pub(super) one_gpu: bool,
     pub(super) contexts: Contexts,
     pub(super) cache_bytes: usize,
     pub(super) nvenc_library: Option<PathBuf>,
@@ -44,6 +46,8 @@ impl Default for EngineConfig {
     fn default() -> Self {
         Self {
             backend: BackendChoice::Auto,
+            gpus: Vec::new(),
+            one_gpu: false,
             contexts: Contexts::Shared,
             cache_bytes: 1 << 30,
             nvenc_library: None,
@@ -59,12 +63,26 @@ impl EngineConfig {
         Self { backend, ..self }
     }
 
+    /// The GPUs that may be used, by CUDA's numbers. By default, or with an empty list, all may.
+    ///
+    /// Each pipeline goes to the least loaded one that has the memory and the encoders for it. A number that no GPU has
+    /// is an error, unless there is no GPU at all and the backend is [`Auto`](BackendChoice::Auto).
+    pub fn gpus(self, numbers: impl IntoIterator<Item = u32>) -> Self {
+        Self { gpus: numbers.into_iter().collect(), ..self }
+    }
+
+    /// For measuring: only the first of the GPUs that works.
+    #[doc(hidden)]
+    pub fn one_gpu(self) -> Self {
+        Self { one_gpu: true, ..self }
+    }
+
     /// How pipelines share CUDA contexts.
     pub fn contexts(self, contexts: Contexts) -> Self {
         Self { contexts, ..self }
     }
 
-    /// How much of closed pipelines' GPU memory is kept for new ones, and as much again of their pinned memory.
+    /// How much of closed pipelines' memory each GPU keeps for new ones, and as much again of their pinned memory.
     ///
     /// Freeing either stalls every running pipeline. The default is 1 GiB.
     pub fn cache_bytes(self, bytes: usize) -> Self {

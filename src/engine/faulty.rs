@@ -21,6 +21,10 @@ impl Backend for Faulty<Arc<dyn Backend>> {
         self.inner.place()
     }
 
+    fn gpu(&self) -> Option<u32> {
+        self.inner.gpu()
+    }
+
     fn adopt_thread(&self) -> Result<()> {
         self.inner.adopt_thread()
     }

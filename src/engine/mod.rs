@@ -1,9 +1,10 @@
-//! Holds the context, and puts pipelines together. Only this module names concrete backends, encoders and writers.
+//! Holds the contexts, and puts pipelines together. Only this module names concrete backends, encoders and writers.
 
 mod buffers;
 mod config;
 mod encoders;
 mod faulty;
+mod gpus;
 mod outfitter;
 mod outputs;
 mod sinks;
@@ -18,47 +19,48 @@ pub use outputs::Wiring;
 
 use self::encoders::Hardware;
 use self::faulty::Faulty;
+use self::gpus::{Booking, Card, Gpus};
 use crate::config::{Input, Output};
 use crate::cpu::CpuBackend;
-use crate::cuda::{Context, Driver, Gpu, GpuBackend};
+use crate::cuda::{Context, GpuBackend};
 use crate::error::{Error, Result};
 use crate::os::Signal;
 use crate::pipeline::{Feed, Pipeline, Prepared};
+use crate::plan::placement::Demand;
 use crate::stage::Backend;
 
-/// Makes pipelines. A process needs only one: it holds the GPU's context, the loaded kernels and idle buffers.
+/// Makes pipelines. A process needs only one: it holds each GPU's context, the loaded kernels and idle buffers.
 ///
 /// It is cheap to clone, and pipelines may outlive it. It prints as its backend, with the reason if that is the CPU.
 #[derive(Clone)]
 pub struct Engine {
     config: EngineConfig,
     device: Device,
-    #[cfg(feature = "ffmpeg")]
-    nvdec: Arc<std::sync::OnceLock<Arc<crate::nvdec::Nvdec>>>,
 }
 
 #[derive(Clone)]
 enum Device {
     /// With the reason why there is no GPU, unless the CPU was asked for.
     Cpu(Arc<CpuBackend>, Option<Error>),
-    Shared(Arc<GpuBackend>),
-    PerPipeline(Gpu),
+    Gpus(Arc<Gpus>),
+    /// For the one pipeline that has been placed already.
+    #[cfg_attr(not(feature = "ffmpeg"), expect(dead_code))]
+    Booked(Arc<Booking>),
 }
 
 impl Engine {
-    /// Finds the GPU and opens its context, which takes a few hundred milliseconds.
+    /// Finds the GPUs and opens the first one's context, which takes a few hundred milliseconds. Each other is opened
+    /// when it gets its first pipeline.
     pub fn new(config: EngineConfig) -> Result<Self> {
-        let device = match config.backend {
-            BackendChoice::Cpu => Device::Cpu(Arc::default(), None),
-            BackendChoice::Gpu => open_gpu(&config)?,
-            BackendChoice::Auto => open_gpu(&config).unwrap_or_else(|why| Device::Cpu(Arc::default(), Some(why))),
+        let device = match (config.backend != BackendChoice::Cpu).then(|| Gpus::open(&config)) {
+            None => Device::Cpu(Arc::default(), None),
+            Some(Ok(gpus)) => Device::Gpus(Arc::new(gpus)),
+            Some(Err(why)) if config.backend == BackendChoice::Gpu || matches!(why, Error::Config { .. }) => {
+                return Err(why);
+            }
+            Some(Err(why)) => Device::Cpu(Arc::default(), Some(why)),
         };
-        let engine = Self {
-            config,
-            device,
-            #[cfg(feature = "ffmpeg")]
-            nvdec: Default::default(),
-        };
+        let engine = Self { config, device };
         tracing::debug!("converting on the {engine}");
         Ok(engine)
     }
@@ -70,7 +72,8 @@ impl Engine {
 
     /// Starts a pipeline from one input to one or more outputs, which share each frame's upload.
     ///
-    /// When this returns, the encoders are open, the files are created and every picture is allocated.
+    /// When this returns, the encoders are open, the files are created and every picture is allocated. If no GPU
+    /// has the memory for it, it fails with [`NoRoom`](crate::Unavailable::NoRoom) before any of that.
     pub fn pipeline(&self, input: Input, outputs: impl IntoIterator<Item = Output>) -> Result<(Feed, Pipeline)> {
         self.wired_pipeline(input, outputs.into_iter().map(Wiring::from))
     }
@@ -84,24 +87,48 @@ impl Engine {
         Ok((feed, pipeline))
     }
 
-    /// The shared context, if there is one.
+    fn cards(&self) -> &[Arc<Card>] {
+        match &self.device {
+            Device::Cpu(..) => &[],
+            Device::Gpus(gpus) => gpus.cards(),
+            Device::Booked(booking) => std::slice::from_ref(&booking.card),
+        }
+    }
+
+    /// Each GPU's load, in pixels a second.
+    #[doc(hidden)]
+    pub fn loads(&self) -> Vec<u64> {
+        self.cards().iter().map(|card| card.load()).collect()
+    }
+
+    /// The first GPU's shared context, if there is one.
     #[doc(hidden)]
     pub fn context(&self) -> Option<&Arc<Context>> {
         self.shared_backend().map(GpuBackend::context)
     }
 
     pub(crate) fn shared_backend(&self) -> Option<&GpuBackend> {
-        match &self.device {
-            Device::Shared(backend) => Some(backend),
-            _ => None,
-        }
+        self.cards().first()?.shared().map(Arc::as_ref)
     }
 
-    /// The decoders in the shared context, if there is one.
+    /// The fault that has put a GPU out of action, if one has.
+    #[cfg(feature = "queue")]
+    pub(crate) fn fault(&self) -> Option<Error> {
+        self.cards().iter().find_map(|card| card.shared()?.fault())
+    }
+
+    /// An engine for one pipeline whose GPU must be settled early, as its decoder has to be there too.
+    #[cfg(feature = "ffmpeg")]
+    pub(crate) fn placed(&self, demand: &Demand) -> Result<Self> {
+        let booking = if self.cards().len() > 1 { self.book(demand)? } else { None };
+        Ok(Self { device: booking.map_or_else(|| self.device.clone(), Device::Booked), config: self.config.clone() })
+    }
+
+    /// The decoders in the context that pipelines will have, if that is settled.
     #[cfg(feature = "ffmpeg")]
     pub(crate) fn nvdec(&self) -> Option<&Arc<crate::nvdec::Nvdec>> {
-        let Device::Shared(backend) = &self.device else { return None };
-        Some(self.nvdec.get_or_init(|| crate::nvdec::Nvdec::new(backend.clone())))
+        let [card] = self.cards() else { return None };
+        card.nvdec()
     }
 
     /// The GPU's name, or `CPU`.
@@ -110,57 +137,63 @@ impl Engine {
         self.context().map_or_else(|| "CPU".into(), |context| context.gpu().to_string())
     }
 
-    /// The shared backend, or else a new one.
+    /// The first GPU's shared backend, or else a new one.
     #[doc(hidden)]
     pub fn backend(&self) -> Result<Arc<dyn Backend>> {
-        Ok(self.hardware()?.backend)
+        Ok(self.hardware(None)?.backend)
     }
 
-    fn hardware(&self) -> Result<Hardware> {
-        let on_gpu = |gpu: Arc<GpuBackend>| (Ok(gpu.context().clone()), gpu as Arc<dyn Backend>);
-        let (context, backend) = match &self.device {
-            Device::Cpu(cpu, why) => (Err(why.clone()), cpu.clone() as Arc<dyn Backend>),
-            Device::Shared(gpu) => on_gpu(gpu.clone()),
-            Device::PerPipeline(gpu) => on_gpu(gpu_backend(Context::private(gpu.clone())?, &self.config)),
+    /// `None` on the CPU.
+    fn book(&self, demand: &Demand) -> Result<Option<Arc<Booking>>> {
+        Ok(match &self.device {
+            Device::Cpu(..) => None,
+            Device::Gpus(gpus) => Some(Arc::new(gpus.book(demand)?)),
+            Device::Booked(booking) => Some(booking.clone()),
+        })
+    }
+
+    /// That of the GPU that was booked, or else of the first.
+    fn hardware(&self, booking: Option<&Booking>) -> Result<Hardware> {
+        let (context, backend): (_, Arc<dyn Backend>) = match &self.device {
+            Device::Cpu(cpu, why) => (Err(why.clone()), cpu.clone()),
+            _ => {
+                let gpu = booking.map_or(&self.cards()[0], |booking| &booking.card).backend()?;
+                (Ok(gpu.context().clone()), gpu)
+            }
         };
         Ok(Hardware { context, backend, nvenc_library: self.config.nvenc_library.clone() })
     }
 
-    /// Checks everything and opens the encoders.
+    /// Checks everything, picks a GPU and opens the encoders.
     pub(crate) fn prepare(&self, input: Input, outputs: Vec<Wiring>) -> Result<Prepared> {
         input.check()?;
         let plans = outputs::plan(&input, &outputs)?;
-        let hardware = self.hardware()?;
+        let booking = self.book(&outputs::demand(&input, &outputs, &plans))?;
+        let hardware = self.hardware(booking.as_deref())?;
         let (inner, context) = (hardware.backend.clone(), hardware.context.clone().ok());
         let backend = match self.config.fault_after {
             Some(frames_left) => Arc::new(Faulty { inner, frames_left, context }),
             None => inner,
         };
         let parts = outputs.into_iter().zip(plans).map(|(wiring, plan)| wiring.into_parts(plan, &hardware));
-        Prepared::new(input, parts.collect(), backend, self.to_string(), Box::new(hardware))
+        let name = self.describe(booking.as_ref().map_or(&[], |booking| std::slice::from_ref(&booking.card)));
+        Ok(Prepared::new(input, parts.collect(), backend, name, Box::new(hardware))?.holding(booking))
     }
-}
 
-fn open_gpu(config: &EngineConfig) -> Result<Device> {
-    let gpu = Driver::load()?.first_gpu()?;
-    Ok(match config.contexts {
-        Contexts::Shared => Device::Shared(gpu_backend(Context::primary(gpu)?, config)),
-        Contexts::PerPipeline => Device::PerPipeline(gpu),
-    })
-}
-
-fn gpu_backend(context: Arc<Context>, config: &EngineConfig) -> Arc<GpuBackend> {
-    Arc::new(GpuBackend::new(context, config.cache_bytes, config.hazard))
+    fn describe(&self, cards: &[Arc<Card>]) -> String {
+        let names: Vec<_> = cards.iter().map(|card| card.to_string()).collect();
+        let apart = if self.config.contexts == Contexts::PerPipeline { ", a context for each pipeline" } else { "" };
+        match &self.device {
+            Device::Cpu(_, None) => "CPU".into(),
+            Device::Cpu(_, Some(why)) => format!("CPU, because {why}"),
+            _ => format!("GPU{} ({}{apart})", if names.len() > 1 { "s" } else { "" }, names.join(", ")),
+        }
+    }
 }
 
 impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.device {
-            Device::Cpu(_, None) => write!(f, "CPU"),
-            Device::Cpu(_, Some(why)) => write!(f, "CPU, because {why}"),
-            Device::Shared(backend) => write!(f, "GPU ({})", backend.context().gpu()),
-            Device::PerPipeline(gpu) => write!(f, "GPU ({gpu}, a context for each pipeline)"),
-        }
+        f.write_str(&self.describe(self.cards()))
     }
 }
 

@@ -8,6 +8,7 @@ use super::sinks;
 use crate::config::{EncoderChoice, Input, Output};
 use crate::error::{Error, Result};
 use crate::pipeline::{OpenEncoder, Outfitter, OutputParts};
+use crate::plan::placement::Demand;
 use crate::plan::{Container, OutputPlan};
 
 /// An output, with what only vidlane's own jobs, tests and benchmarks can add to it.
@@ -85,6 +86,18 @@ pub(super) fn plan(input: &Input, outputs: &[Wiring]) -> Result<Vec<OutputPlan>>
         Ok(plan)
     });
     plans.collect()
+}
+
+/// What a pipeline with these outputs asks of a GPU.
+pub(super) fn demand(input: &Input, outputs: &[Wiring], plans: &[OutputPlan]) -> Demand {
+    let mut demand = Demand::new(&input.format(), input.rate);
+    for (wiring, plan) in outputs.iter().zip(plans) {
+        demand.add(&plan.target.format, plan.timing.rate);
+        if wiring.encoder.is_none() {
+            demand.encode(&plan.candidates, plan.target.codec);
+        }
+    }
+    demand
 }
 
 pub(super) fn plan_one(input: &Input, output: &Output, container: Option<Container>) -> Result<OutputPlan> {

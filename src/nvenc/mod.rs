@@ -10,11 +10,13 @@ mod caps;
 mod config;
 mod encoder;
 mod session;
+mod survey;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI as sys;
+pub use survey::{Survey, survey};
 
 use self::api::Api;
 use self::caps::{Caps, Target};

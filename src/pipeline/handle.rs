@@ -55,6 +55,11 @@ impl Pipeline {
         &self.plan
     }
 
+    /// The number of the GPU that it was placed on, or `None` on the CPU.
+    pub fn gpu(&self) -> Option<u32> {
+        self.control.backend.gpu()
+    }
+
     /// The counts so far. They stay readable after the end, and after an error.
     pub fn stats(&self) -> Stats {
         self.control.stats()

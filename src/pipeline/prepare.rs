@@ -46,6 +46,7 @@ pub struct Prepared {
     backend: Arc<dyn Backend>,
     backend_name: String,
     outfitter: Box<dyn Outfitter>,
+    held: Option<Box<dyn Send>>,
 }
 
 pub(super) struct PreparedOutput {
@@ -80,7 +81,12 @@ impl Prepared {
     ) -> Result<Self> {
         let outputs = outputs.into_iter().map(|parts| PreparedOutput::new(parts, &input, None, &backend));
         let outputs = outputs.collect::<Result<_>>()?;
-        Ok(Self { source: Source::new(input)?, outputs, backend, backend_name, outfitter })
+        Ok(Self { source: Source::new(input)?, outputs, backend, backend_name, outfitter, held: None })
+    }
+
+    /// Keeps something until the pipeline's work has ended, however long its handles live.
+    pub fn holding(self, held: impl Send + 'static) -> Self {
+        Self { held: Some(Box::new(held)), ..self }
     }
 
     /// An output's encoder, and why it is the one.
@@ -97,7 +103,7 @@ impl Prepared {
     /// Allocates the pictures, creates the files and starts the threads. Raising `aborted` aborts the pipeline.
     pub fn start(self, aborted: Signal) -> Result<(Feed, Pipeline, Vec<TrackFeed>)> {
         let plan = self.to_string();
-        let Self { source, outputs, backend, outfitter, .. } = self;
+        let Self { source, outputs, backend, outfitter, held, .. } = self;
         let (source, is_shared) = (Arc::new(source), outputs.len() > 1);
         let (entrance, (commander, commands)) = (Entrance::new(source.input.queue_depth), unbounded());
         let control = Control::new(&source.input, backend, outfitter, &entrance, commander, aborted);
@@ -116,7 +122,10 @@ impl Prepared {
             outlets.iter().filter(|_| is_shared).try_for_each(|outlet| outlet.add_slack(&control))?;
             let stage = ConvertStage::new(source, std::mem::take(&mut outlets), commands, control.clone())?;
             let arrivals = entrance.oldest.clone();
-            os::spawn("vidlane-convert", move || stage.run(arrivals))
+            os::spawn("vidlane-convert", move || {
+                stage.run(arrivals);
+                drop(held);
+            })
         };
         match start_threads() {
             Ok(thread) => Ok((feed, pipeline.running_on(thread), tracks)),

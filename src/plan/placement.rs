@@ -1,8 +1,9 @@
 //! Picks the GPU for a new pipeline.
 
+use super::Candidate;
 use crate::config::Codec;
 use crate::error::Unavailable;
-use crate::video::Size;
+use crate::video::{Layout, Rational, Size, VideoFormat};
 
 /// The pictures that a pipeline keeps on the GPU: of its input, and for each output.
 const PICTURES: (u64, u64) = (4, 8);
@@ -48,20 +49,32 @@ enum Fit {
 
 impl Demand {
     /// For an input with no output yet.
-    pub fn new(size: Size, frame_bytes: usize, rate: f64) -> Self {
-        Self { load: load(size, rate), bytes: HEADROOM + PICTURES.0 * frame_bytes as u64, ..Self::default() }
+    pub fn new(input: &VideoFormat, rate: Rational) -> Self {
+        Self { load: load(input.size, rate), bytes: HEADROOM + PICTURES.0 * bytes(input), ..Self::default() }
     }
 
-    /// Adds an output.
-    pub fn add(&mut self, size: Size, frame_bytes: usize, rate: f64) {
-        self.load += load(size, rate);
-        self.bytes += PICTURES.1 * frame_bytes as u64;
+    /// Adds an output's pictures.
+    pub fn add(&mut self, output: &VideoFormat, rate: Rational) {
+        self.load += load(output.size, rate);
+        self.bytes += PICTURES.1 * bytes(output);
+    }
+
+    /// Adds an output's encoder: the first of these that opens.
+    pub fn encode(&mut self, candidates: &[Candidate], codec: Option<Codec>) {
+        if candidates.first().is_some_and(|first| first.name().ends_with("nvenc")) {
+            self.nvenc.extend(codec);
+            self.insists |= candidates.len() == 1;
+        }
     }
 }
 
 /// A rate is only a hint, so an absurd one must not claim a GPU for itself.
-fn load(size: Size, rate: f64) -> u64 {
-    (f64::from(size.width) * f64::from(size.height) * rate.clamp(1.0, 1000.0)) as u64
+fn load(size: Size, rate: Rational) -> u64 {
+    (f64::from(size.width) * f64::from(size.height) * rate.as_f64().clamp(1.0, 1000.0)) as u64
+}
+
+fn bytes(format: &VideoFormat) -> u64 {
+    Layout::aligned(format.pixels, format.size, 1).bytes() as u64
 }
 
 impl Offer {
@@ -111,6 +124,7 @@ pub fn place(offers: &[Offer], demand: &Demand) -> Result<usize, Unavailable> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Input, PixelFormat};
 
     const GIB: u64 = 1 << 30;
 
@@ -126,7 +140,8 @@ mod tests {
     fn pipelines_spread_by_pixels_a_second() {
         let mut offers = [gpu(0, 0, &[]), gpu(1, 0, &[]), Offer::default()];
         let picks = [2160, 1080, 1080, 1080, 1080, 1080, 1080, 1080, 1080, 1080].map(|height| {
-            let demand = Demand::new(Size::new(height * 16 / 9, height), 0, 60.0);
+            let demand =
+                Demand::new(&Input::new(PixelFormat::Nv12, height * 16 / 9, height).format(), Rational::new(60, 1));
             let pick = place(&offers, &demand).unwrap();
             offers[pick].load += demand.load;
             pick
@@ -139,6 +154,16 @@ mod tests {
         let offers = [gpu(0, 0, &[]), gpu(1, 5, &[Codec::H264]), gpu(2, 9, &[Codec::H264, Codec::Av1])];
         let pick = |codecs| place(&offers, &wanting(codecs)).unwrap();
         assert_eq!([&[][..], &[Codec::H264], &[Codec::H264, Codec::Av1], &[Codec::Hevc]].map(pick), [0, 1, 2, 0]);
+    }
+
+    #[test]
+    fn only_an_output_that_would_try_nvenc_first_asks_for_it() {
+        let (mut demand, library) = (Demand::default(), |name: &str| Candidate::Library(name.into()));
+        demand.encode(&[library("libx264")], Some(Codec::H264));
+        demand.encode(&[Candidate::Nvenc, library("libx265")], Some(Codec::Hevc));
+        assert_eq!((&*demand.nvenc, demand.insists), (&[Codec::Hevc][..], false));
+        demand.encode(&[library("av1_nvenc")], Some(Codec::Av1));
+        assert_eq!((&*demand.nvenc, demand.insists), (&[Codec::Hevc, Codec::Av1][..], true));
     }
 
     #[test]

@@ -56,6 +56,11 @@ pub trait Backend: Any + Send + Sync {
     /// Where conversion runs.
     fn place(&self) -> Place;
 
+    /// The number of its GPU, if it has one.
+    fn gpu(&self) -> Option<u32> {
+        None
+    }
+
     /// Readies one of vidlane's own threads, which will serve no other backend.
     fn adopt_thread(&self) -> Result<()> {
         Ok(())

@@ -15,7 +15,9 @@ pub struct Foreign {
     start: u64,
     pub bytes: usize,
     pub place: Place,
-    /// Unpins the memory when it is dropped.
+    /// For memory on a GPU, the raw context whose kernels can read it.
+    home: Option<usize>,
+    /// Unpins the memory, or lets go of that context, when it is dropped.
     _pin: Option<Box<dyn Any + Send + Sync>>,
 }
 
@@ -25,7 +27,11 @@ impl Foreign {
     /// The memory must be at this place for as long as this lives, and no part of it may be written while it is a
     /// [`Loan`]'s.
     pub unsafe fn new(start: u64, bytes: usize, place: Place, pin: Option<Box<dyn Any + Send + Sync>>) -> Self {
-        Self { start, bytes, place, _pin: pin }
+        Self { start, bytes, place, home: None, _pin: pin }
+    }
+
+    pub fn at_home_in(self, context: usize) -> Self {
+        Self { home: Some(context), ..self }
     }
 }
 
@@ -68,6 +74,12 @@ impl Loan {
             Plane::new(unsafe { slice::from_raw_parts(start, rows.span()) }, rows)
         });
         (self.memory.place == Place::Host).then(|| planes.collect())
+    }
+
+    /// If it is on the GPU of another context than this raw one: that context, and where each plane's bytes begin.
+    pub fn abroad(&self, context: usize) -> Option<(usize, impl Iterator<Item = (u64, Rows)>)> {
+        let planes = self.planes.iter().map(|&(offset, rows)| (self.memory.start + offset as u64, rows));
+        Some((self.memory.home.filter(|&home| home != context)?, planes))
     }
 
     pub fn on_device(&self) -> Option<DevicePlanes> {

@@ -25,6 +25,7 @@ mod failures;
 mod feed;
 #[cfg(feature = "ffmpeg")]
 mod files;
+mod gpus;
 mod nvenc;
 mod outputs;
 mod reconfigure;

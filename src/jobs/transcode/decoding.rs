@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use super::Settings;
+use super::{Settings, Targets};
 use crate::av::{Accelerator, Hardware};
-use crate::config::Codec;
+use crate::config::{Codec, Input};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::nvdec::{Format, Nvdec, OPENING, Session, Setback, Standard, Terms};
-use crate::plan::Container;
-use crate::video::Size;
+use crate::plan::placement::Demand;
+use crate::plan::{Container, candidates};
+use crate::video::{MAX_SIDE, PixelFormat, Rational, Size};
 
 /// About how many pixels a core decodes in a second.
 const CORE_SPEED: f64 = 200e6;
@@ -19,6 +20,7 @@ const CORE_SPEED: f64 = 200e6;
 const CORES_PER_ENGINE: f64 = 8.0;
 /// In a smaller picture, the driver's work on each frame outweighs the decoding.
 const LEAST_PIXELS: f64 = 200_000.0;
+const NOMINAL_RATE: Rational = Rational::new(60, 1);
 
 /// What decodes an input's video.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,6 +47,20 @@ struct Chooser {
     size: Size,
     /// `None` insists on NVDEC.
     terms: Option<Terms>,
+}
+
+/// Picks the GPU before the first frame is decoded, so from what the file's header claims and the settings suggest.
+pub fn place(engine: &Engine, settings: &Settings, targets: &Targets, size: Size) -> Result<Engine> {
+    let side = |side: u32| side.clamp(2, MAX_SIDE);
+    let picture = Input::new(PixelFormat::Nv12, side(size.width), side(size.height)).format();
+    let codec = Some(settings.encoding.codec.unwrap_or(targets.container.default_codec()));
+    // Every file goes as fast as it can, whatever its rate.
+    let mut demand = Demand::new(&picture, NOMINAL_RATE);
+    for _ in &targets.renditions {
+        demand.add(&picture, NOMINAL_RATE);
+        demand.encode(&candidates(&settings.encoding, codec), codec);
+    }
+    engine.placed(&demand)
 }
 
 /// `None` if the CPU is to decode all of a video of this size and length.

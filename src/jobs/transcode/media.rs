@@ -53,7 +53,8 @@ impl MediaSource {
         let selection = Selection { container, is_pipe, span, no_audio, strip_metadata, threads };
         let (mut reader, extras) = Reader::open(path, file, selection, stop)?;
         let (size, frames) = (reader.claimed_size(), reader.expected_frames());
-        if let Some(nvdec) = decoding::accelerator(engine, settings, container, size, frames)? {
+        let engine = decoding::place(engine, settings, targets, size)?;
+        if let Some(nvdec) = decoding::accelerator(&engine, settings, container, size, frames)? {
             reader.accelerate(nvdec)?;
         }
         let mut early = Vec::new();
@@ -86,6 +87,7 @@ impl MediaSource {
             losses,
         };
         Ok(Opened {
+            engine: Some(engine),
             input: source.input(),
             own_rate: source.fed.rate,
             orientation,

@@ -87,7 +87,8 @@ impl Transcode<'_> {
         let mut opened = source::open(self.input, engine, settings, &targets, stop)?;
         (report.decoder, report.expected_frames) = (Some(opened.source.decoder()), opened.expected_frames);
         report.warn(self.left_out(&opened));
-        let prepared = self.prepare(engine, &targets, &mut opened, report)?;
+        let engine = opened.engine.take().unwrap_or_else(|| engine.clone());
+        let prepared = self.prepare(&engine, &targets, &mut opened, report)?;
         watch(report);
         if settings.dry_run {
             return Ok(());

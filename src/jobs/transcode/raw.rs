@@ -74,6 +74,7 @@ impl RawSource {
 
         let cadence = Cadence::new(&input, settings)?;
         Ok(Opened {
+            engine: None,
             input: cadence.iter().fold(input, |input, cadence| cadence.applied_to(input)),
             own_rate: rate,
             orientation: Default::default(),

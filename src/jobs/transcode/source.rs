@@ -39,6 +39,8 @@ pub trait Source {
 /// A source, and what is known once it is open.
 pub struct Opened {
     pub source: Box<dyn Source>,
+    /// The one for its pipeline, if its frames may be on a certain GPU.
+    pub engine: Option<Engine>,
     /// The first frame as the feed will get it.
     pub input: Input,
     /// The rate before any frame is dropped or repeated.
