@@ -7,5 +7,7 @@ pub mod bench;
 pub mod bench_kernels;
 #[cfg(feature = "cli")]
 pub mod doctor;
+#[cfg(feature = "queue")]
+pub mod queue;
 #[cfg(feature = "ffmpeg")]
 pub mod transcode;

@@ -10,8 +10,12 @@ mod decoders;
 mod doctor;
 mod encoders;
 mod errors;
+mod gpus;
 mod hdr;
 mod ladders;
+mod manual;
+#[cfg(feature = "queue")]
+mod queue;
 mod signals;
 mod spans;
 mod studio;

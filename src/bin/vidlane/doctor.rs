@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use vidlane::internal::jobs::doctor::{self, Finding, Verdict};
 
+use crate::gpu_args::OneGpuArgs;
 use crate::terminal::{self, Terminal};
 
 #[derive(clap::Args)]
@@ -10,6 +11,9 @@ pub struct Args {
     /// Also try each codec in each mode, and real encoding with shared and separate contexts
     #[arg(long)]
     full: bool,
+
+    #[command(flatten)]
+    gpu: OneGpuArgs,
 
     /// For tests: a stand-in for NVENC's library, which needs no GPU
     #[arg(long, hide = true)]
@@ -21,7 +25,7 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     let mut findings: Vec<Finding> = Vec::new();
     let width = if args.full { 32 } else { 12 };
     let mut printed = Ok(());
-    doctor::examine(args.full, args.nvenc_library.as_deref(), &terminal.stop, &mut |finding| {
+    doctor::examine(args.gpu.config(), args.full, args.nvenc_library.as_deref(), &terminal.stop, &mut |finding| {
         let mark = match finding.verdict {
             Verdict::Works => "ok",
             Verdict::Missing => "no",

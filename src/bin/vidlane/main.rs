@@ -2,9 +2,12 @@
 
 mod bench;
 mod doctor;
+mod gpu_args;
 mod logging;
 mod manual;
 mod picture_args;
+#[cfg(feature = "queue")]
+mod queue;
 mod terminal;
 mod transcode;
 mod values;
@@ -42,6 +45,18 @@ struct Cli {
 enum Command {
     /// Transcode a video file, or raw frames
     Transcode(Box<transcode::Args>),
+    /// Queue transcodes for the workers on other machines
+    #[cfg(feature = "queue")]
+    Submit(Box<queue::submit::Args>),
+    /// Take transcodes from a queue, until stopped
+    #[cfg(feature = "queue")]
+    Worker(Box<queue::worker::Args>),
+    #[cfg(not(feature = "queue"))]
+    #[command(hide = true, alias = "submit", disable_help_flag = true)]
+    Worker {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<std::ffi::OsString>,
+    },
     /// Measure this machine: contexts, overlap, start-up, cameras or kernels
     Bench(Box<bench::Args>),
     /// Try the GPU and each encoder, and say how to fix what doesn't work
@@ -67,6 +82,12 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     let trace = logging::start(if cli.verbose > 1 { Level::DEBUG } else { Level::WARN }, cli.trace.as_deref())?;
     let outcome = match cli.command {
         Command::Transcode(args) => transcode::run(*args, &terminal),
+        #[cfg(feature = "queue")]
+        Command::Submit(args) => queue::submit::run(&args, &terminal),
+        #[cfg(feature = "queue")]
+        Command::Worker(args) => queue::worker::run(&args, &terminal),
+        #[cfg(not(feature = "queue"))]
+        Command::Worker { .. } => Err(anyhow::anyhow!("this build has no queue (build it with `--features queue`)")),
         Command::Bench(args) => bench::run(*args, &terminal),
         Command::Doctor(args) => doctor::run(&args, &terminal),
         Command::Completions(args) => manual::completions(&args, Cli::command()),

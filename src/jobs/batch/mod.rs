@@ -32,7 +32,7 @@ pub struct Item {
     /// The input's size, which stands for the work that it takes.
     pub bytes: u64,
     /// Why it can't even be tried.
-    refusal: Option<Error>,
+    pub refusal: Option<Error>,
 }
 
 impl Batch {

@@ -49,13 +49,22 @@ pub struct Finding {
 }
 
 /// Runs the checks, and tells `found` of each as it ends. A stand-in for NVENC's library needs no GPU.
-pub fn examine(full: bool, nvenc_library: Option<&Path>, stop: &Signal, found: &mut dyn FnMut(Finding)) -> Result<()> {
+pub fn examine(
+    config: EngineConfig,
+    full: bool,
+    nvenc_library: Option<&Path>,
+    stop: &Signal,
+    found: &mut dyn FnMut(Finding),
+) -> Result<()> {
     let mut doctor = Doctor { stop, found };
     doctor.describe_machine()?;
 
-    let config = nvenc_library.into_iter().fold(EngineConfig::default(), EngineConfig::nvenc_library);
+    let config = nvenc_library.into_iter().fold(config, EngineConfig::nvenc_library);
     let cpu = Engine::new(config.clone().backend(BackendChoice::Cpu))?;
     let gpu = Engine::new(config.clone().backend(BackendChoice::Gpu));
+    if let Err(wrong_number @ Error::Config { .. }) = gpu {
+        return Err(wrong_number);
+    }
     let gpu = || gpu.as_ref().map_err(Error::clone);
     let best = gpu().unwrap_or(&cpu);
     doctor.tell("kernels", gpu().and_then(|gpu| compare_backends(gpu, &cpu)))?;

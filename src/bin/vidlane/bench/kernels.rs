@@ -7,6 +7,7 @@ use vidlane::internal::jobs::bench_kernels::{Bench, Case, Selection, Timing};
 use vidlane::internal::video::Size;
 use vidlane::{BackendChoice, Error};
 
+use crate::gpu_args::OneGpuArgs;
 use crate::terminal::{self, Terminal};
 use crate::values::{self, BACKENDS, one_of};
 
@@ -35,6 +36,9 @@ pub struct Args {
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = one_of(BACKENDS))]
     backend: BackendChoice,
 
+    #[command(flatten)]
+    gpu: OneGpuArgs,
+
     /// Print a line of JSON for each case
     #[arg(long)]
     json: bool,
@@ -48,7 +52,7 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
         texts => Selection::Holding(texts),
     }
     .cases()?;
-    let bench = open(args.backend, terminal)?;
+    let bench = open(args.backend, &args.gpu.gpu, terminal)?;
     let size = args.size.unwrap_or(bench.usual_size());
     if !args.json {
         let (device, copy) = (&bench.device, bench.copy_rate / 1e9);
@@ -79,16 +83,16 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     Ok(())
 }
 
-fn open(backend: BackendChoice, terminal: &Terminal) -> vidlane::Result<Bench> {
+fn open(backend: BackendChoice, gpus: &[u32], terminal: &Terminal) -> vidlane::Result<Bench> {
     if backend == BackendChoice::Cpu {
         return Bench::on_cpu();
     }
-    match Driver::load().map_err(Error::from).and_then(Driver::first_gpu) {
-        Err(error) if backend == BackendChoice::Auto => {
+    match Driver::load().map_err(Error::from).and_then(|driver| driver.usable_gpus(gpus)) {
+        Err(error) if backend == BackendChoice::Auto && !matches!(error, Error::Config { .. }) => {
             terminal.say(&format!("timing the CPU, because {error}"));
             Bench::on_cpu()
         }
-        gpu => Bench::on_gpu(gpu?),
+        gpus => Bench::on_gpu(gpus?.remove(0)),
     }
 }
 

@@ -14,6 +14,7 @@ use vidlane::internal::jobs::bench::{
 use vidlane::internal::video::{Rational, Size};
 use vidlane::{BackendChoice, EngineConfig, PixelFormat};
 
+use crate::gpu_args::OneGpuArgs;
 use crate::terminal::{self, Terminal};
 use crate::values::{self, BACKENDS, one_of};
 
@@ -170,6 +171,9 @@ struct CommonArgs {
     #[arg(long, default_value = "auto", ignore_case = true, value_parser = one_of(BACKENDS))]
     backend: BackendChoice,
 
+    #[command(flatten)]
+    gpu: OneGpuArgs,
+
     /// Print the results as one line of JSON
     #[arg(long)]
     json: bool,
@@ -230,6 +234,7 @@ fn time_startup(args: &StartupArgs, terminal: &Terminal) -> Result<()> {
         let mut command = process::Command::new(&program);
         command.args(["bench", "startup", "--child", "--backend", backend, "--format", picture.format.name()]);
         command.args(["--size", &picture.size.to_string(), "--clips", &clips.to_string()]);
+        command.args(common.gpu.gpu.iter().map(|number| format!("--gpu={number}")));
         command
     };
     common
@@ -245,7 +250,7 @@ impl LoadArgs {
 
 impl CommonArgs {
     fn config(&self) -> EngineConfig {
-        EngineConfig::default().backend(self.backend)
+        self.gpu.config().backend(self.backend)
     }
 
     fn run(&self, terminal: &Terminal, benchmark: impl FnOnce(&Session<'_>) -> vidlane::Result<Report>) -> Result<()> {

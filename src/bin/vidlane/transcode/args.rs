@@ -2,25 +2,11 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 
-use vidlane::internal::av::Span;
-use vidlane::internal::config::Encoding;
-use vidlane::internal::jobs::transcode::{DecoderChoice, Engines, RawFormat, Rung, Settings};
-use vidlane::internal::plan::Container;
-use vidlane::internal::video::{Rational, Size};
-use vidlane::{BackendChoice, Codec, EngineConfig, PixelFormat, Preset, RateControl};
+use vidlane::internal::jobs::transcode::{Engines, Settings};
 
-use crate::picture_args::{PictureArgs, SourceArgs};
-use crate::values::{self, BACKENDS, one_of};
-
-const CODECS: &[(&str, Codec)] =
-    &[("h264", Codec::H264), ("hevc", Codec::Hevc), ("h265", Codec::Hevc), ("av1", Codec::Av1), ("ffv1", Codec::Ffv1)];
-const PRESETS: &[(&str, Preset)] = &[("fast", Preset::Fast), ("balanced", Preset::Balanced), ("best", Preset::Best)];
-
-const DECODERS: &[(&str, DecoderChoice)] =
-    &[("auto", DecoderChoice::Auto), ("nvdec", DecoderChoice::Nvdec), ("cpu", DecoderChoice::Cpu)];
+use super::JobArgs;
+use crate::gpu_args::GpuArgs;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -38,41 +24,16 @@ pub struct Args {
     #[arg(short, long)]
     pub(super) output: PathBuf,
 
-    /// The container, by its extension or as `hls` [default: the output's extension, mp4 in a folder, and mkv for -]
-    #[arg(long, value_name = "EXTENSION", value_parser = values::container)]
-    format: Option<Container>,
-
-    /// Make several sizes from one decoding, such as 1080p,720p,360p or, with bit rates, 720p:3M,640x360:800k
-    #[arg(long, value_name = "SIZES", value_delimiter = ',', conflicts_with = "size", value_parser = values::rung)]
-    ladder: Vec<Rung>,
-
-    /// Replace an output that exists
-    #[arg(short = 'y', long)]
-    overwrite: bool,
-
-    /// Leave an input alone if its output exists, which resumes a batch
-    #[arg(long)]
-    skip_existing: bool,
-
     /// How many files are transcoded at once [default: one for each core, as memory allows]
     #[arg(short, long, value_name = "N")]
     pub(super) jobs: Option<NonZeroUsize>,
 
-    /// Where frames are converted; `gpu` never falls back
-    #[arg(long, default_value = "auto", ignore_case = true, value_parser = one_of(BACKENDS))]
-    backend: BackendChoice,
-
-    /// What decodes the video; `auto` picks the faster, and `nvdec` fails on a video that NVDEC refuses
-    #[arg(long, default_value = "auto", ignore_case = true, value_parser = one_of(DECODERS))]
-    decoder: DecoderChoice,
+    #[command(flatten)]
+    gpus: GpuArgs,
 
     /// For benchmarks: decode and convert, but encode and write nothing
     #[arg(long, hide = true)]
     no_encoder: bool,
-
-    /// Fail on a damaged input, instead of saving what can be decoded
-    #[arg(long)]
-    strict: bool,
 
     /// Print the plan, and write nothing
     #[arg(long)]
@@ -82,175 +43,16 @@ pub struct Args {
     #[arg(long)]
     pub(super) json: bool,
 
-    #[command(flatten, next_help_heading = "What is kept")]
-    kept: KeptArgs,
-
-    #[command(flatten, next_help_heading = "Encoding")]
-    encoding: EncodingArgs,
-
-    #[command(flatten, next_help_heading = "Picture")]
-    picture: PictureArgs,
-
-    #[command(flatten, next_help_heading = "Raw input")]
-    raw: RawArgs,
-
-    #[command(flatten, next_help_heading = "What the input's samples mean")]
-    source: SourceArgs,
-}
-
-#[derive(clap::Args)]
-struct KeptArgs {
-    /// Begin with the first frame at or after this time, such as 12.5 or 1:02:03
-    #[arg(long, value_name = "TIME", value_parser = values::seconds)]
-    start: Option<Duration>,
-
-    /// Stop this long after the start
-    #[arg(long, value_name = "TIME", value_parser = values::length)]
-    duration: Option<Duration>,
-
-    /// Drop and repeat frames for a steady rate, such as 30 or 29.97 [default: every frame, at its own time]
-    #[arg(long, value_parser = values::rate)]
-    fps: Option<Rational>,
-
-    /// Leave the sound out
-    #[arg(long)]
-    no_audio: bool,
-
-    /// Leave out when, where and with what camera it was shot
-    #[arg(long)]
-    strip_metadata: bool,
-}
-
-#[derive(clap::Args)]
-struct EncodingArgs {
-    /// [default: h264, and av1 for .webm]
-    #[arg(long, ignore_case = true, value_parser = one_of(CODECS))]
-    codec: Option<Codec>,
-
-    /// `auto`, `nvenc`, or a libavcodec encoder such as libx264; only `auto` falls back
-    #[arg(long, default_value = "auto", value_name = "NAME")]
-    encoder: String,
-
-    /// Constant quality on x264's CRF scale, 1 (best) to 51 [default: 20]
-    #[arg(long, group = "rate_control", value_name = "N")]
-    quality: Option<f32>,
-
-    /// Bits a second on average, such as 6M
-    #[arg(long, group = "rate_control", value_name = "BITS", value_parser = values::bitrate)]
-    bitrate: Option<u64>,
-
-    /// Hold the bit rate constant
-    #[arg(long, requires = "bitrate", conflicts_with_all = ["quality", "qp", "lossless"])]
-    cbr: bool,
-
-    /// A constant quantiser: 0 to 51, or to 255 for AV1
-    #[arg(long, group = "rate_control", value_name = "N")]
-    qp: Option<u8>,
-
-    /// Keep every sample, or say what would be lost
-    #[arg(long, group = "rate_control")]
-    lossless: bool,
-
-    /// How speed is traded for size
-    #[arg(long, default_value = "balanced", ignore_case = true, value_parser = one_of(PRESETS))]
-    preset: Preset,
-
-    /// The longest time between keyframes [default: 5]
-    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
-    keyframe_interval: Option<Duration>,
-
-    /// The most B-frames in a row [default: the preset's]
-    #[arg(long, value_name = "N")]
-    b_frames: Option<u32>,
-
-    /// How many frames the encoder looks ahead [default: the preset's]
-    #[arg(long, value_name = "N")]
-    lookahead: Option<u32>,
-
-    /// Finish each frame before starting the next
-    #[arg(long)]
-    low_latency: bool,
-
-    /// An option of a libavcodec encoder, such as tune=film; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_and_value)]
-    encoder_option: Vec<(String, String)>,
-}
-
-#[derive(clap::Args)]
-struct RawArgs {
-    /// The pixel format, by its FFmpeg, V4L2 or GenICam name, such as uyvy422
-    #[arg(long, requires = "input_size", value_name = "FORMAT")]
-    input_format: Option<PixelFormat>,
-
-    /// Such as 1920x1080
-    #[arg(long, requires = "input_format", value_name = "WxH", value_parser = values::size)]
-    input_size: Option<Size>,
-
-    /// Frames a second, such as 60, 29.97 or 30000/1001 [default: 30]
-    #[arg(long, requires = "input_format", value_name = "FPS", value_parser = values::rate)]
-    input_rate: Option<Rational>,
-
-    /// Bytes from one row to the next; negative if the bottom row comes first [default: no padding]
-    #[arg(long, requires = "input_format", value_name = "BYTES", allow_negative_numbers = true)]
-    input_stride: Option<isize>,
+    #[command(flatten)]
+    job: JobArgs,
 }
 
 impl Args {
     pub(super) fn engines(&self) -> vidlane::Result<Engines> {
-        Engines::new(EngineConfig::default(), self.backend, &self.settings())
+        Engines::new(self.gpus.config(), self.job.backend, &self.settings())
     }
 
     pub(super) fn settings(&self) -> Settings {
-        let (source, kept) = (self.source.clone(), &self.kept);
-        Settings {
-            raw: self.raw.format(),
-            overrides: Some(Arc::new(move |input| source.apply(input))),
-            decoder: self.decoder,
-            company: Default::default(),
-            span: Span::new(kept.start.unwrap_or_default(), kept.duration),
-            rate: kept.fps.map(|rate| Rational::reduced(rate.num.into(), rate.den.into())),
-            no_audio: kept.no_audio,
-            strip_metadata: kept.strip_metadata,
-            transform: self.picture.transform(),
-            encoding: self.encoding.encoding(),
-            container: self.format,
-            ladder: self.ladder.clone(),
-            overwrite: self.overwrite,
-            skip_existing: self.skip_existing,
-            makes_folders: false,
-            strict: self.strict,
-            dry_run: self.dry_run,
-            no_encoder: self.no_encoder,
-        }
-    }
-}
-
-impl EncodingArgs {
-    fn encoding(&self) -> Encoding {
-        let bitrate = self.bitrate.map(if self.cbr { RateControl::ConstantBitrate } else { RateControl::Bitrate });
-        let rate_control = (self.quality.map(RateControl::Quality))
-            .or(bitrate)
-            .or(self.qp.map(RateControl::Qp))
-            .or(self.lossless.then_some(RateControl::Lossless));
-        let usual = Encoding::default();
-        Encoding {
-            codec: self.codec,
-            encoder: (*self.encoder).into(),
-            rate_control: rate_control.unwrap_or_default(),
-            preset: self.preset,
-            keyframe_interval: self.keyframe_interval.unwrap_or(usual.keyframe_interval),
-            b_frames: self.b_frames,
-            lookahead: self.lookahead,
-            low_latency: self.low_latency,
-            options: self.encoder_option.clone(),
-            ..usual
-        }
-    }
-}
-
-impl RawArgs {
-    fn format(&self) -> Option<RawFormat> {
-        let rate = self.input_rate.unwrap_or(Rational::new(30, 1));
-        Some(RawFormat { pixels: self.input_format?, size: self.input_size?, rate, stride: self.input_stride })
+        Settings { dry_run: self.dry_run, no_encoder: self.no_encoder, ..self.job.settings() }
     }
 }

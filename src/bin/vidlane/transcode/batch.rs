@@ -1,10 +1,12 @@
 //! Many inputs into a folder, with a bar for all of them and a summary.
 
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use vidlane::internal::jobs::batch::{Batch, Event, Finished, default_jobs};
+use vidlane::internal::jobs::transcode::Settings;
 use vidlane::{Engine, Error};
 
 use super::{Args, Ending, announcement};
@@ -12,18 +14,10 @@ use crate::terminal::{self, Terminal};
 
 pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     let started = Instant::now();
-    let batch = Batch::gather(&args.inputs, &args.output, args.settings())?;
-    let passed_over: Vec<_> = batch.passed_over.iter().map(|(kind, &count)| kind.counted(count)).collect();
-    let passed_over =
-        Some(passed_over.join(", ")).filter(|list| !list.is_empty()).map(|list| format!("passed over: {list}"));
-    if batch.items.is_empty() {
-        bail!("no video was found{}", passed_over.map(|line| format!(" ({line})")).unwrap_or_default());
-    }
-
+    let (batch, passed_over) = gather(&args.inputs, &args.output, args.settings())?;
     let engines = args.engines()?;
     let (files, bytes) = (batch.items.len(), batch.items.iter().map(|item| item.bytes).sum());
-    let bar = if terminal.quiet { ProgressBar::hidden() } else { ProgressBar::new(bytes) };
-    bar.set_style(ProgressStyle::with_template("{wide_bar} {msg}, {eta} left").expect("the template is well-formed"));
+    let bar = bar(bytes, terminal);
     let (mut summary, mut printed) = (Summary::default(), Ok(()));
     let jobs = args.jobs.map_or_else(default_jobs, usize::from);
     let outcome = batch.run(&engines, jobs, &terminal.stop, &mut |event| match event {
@@ -53,6 +47,30 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     outcome?;
     ensure!(summary.failures.is_empty(), "{} of {files} files failed", summary.failures.len());
     printed
+}
+
+/// Finds at least one video, and says in a line what was passed over.
+pub fn gather(inputs: &[PathBuf], folder: &Path, settings: Settings) -> Result<(Batch, Option<String>)> {
+    let batch = Batch::gather(inputs, folder, settings)?;
+    let passed_over: Vec<_> = batch.passed_over.iter().map(|(kind, &count)| kind.counted(count)).collect();
+    let passed_over =
+        Some(passed_over.join(", ")).filter(|list| !list.is_empty()).map(|list| format!("passed over: {list}"));
+    if batch.items.is_empty() {
+        bail!("no video was found{}", passed_over.map(|line| format!(" ({line})")).unwrap_or_default());
+    }
+    Ok((batch, passed_over))
+}
+
+/// A bar with a message and the time that is left, which only a terminal shows.
+pub fn bar(length: u64, terminal: &Terminal) -> ProgressBar {
+    let bar = if terminal.quiet { ProgressBar::hidden() } else { ProgressBar::new(length) };
+    bar.with_style(ProgressStyle::with_template("{wide_bar} {msg}, {eta} left").expect("the template is well-formed"))
+}
+
+/// Such as `3 of 5 files transcoded, 2 failed`. Of the others, only those that there are any of are named.
+pub fn headline(done: usize, files: usize, others: &[(usize, &str)]) -> String {
+    let others = others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
+    format!("{done} of {files} files transcoded{}", others.collect::<String>())
 }
 
 #[derive(Default)]
@@ -116,11 +134,9 @@ impl Summary {
     fn totals(&self, files: usize, seconds: f64) -> String {
         let others =
             [(self.skipped, "there already"), (self.failures.len(), "failed"), (files - self.ended(), "not done")];
-        let others: String =
-            others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect();
         format!(
-            "{} of {files} files transcoded{others}: {} frames, {} from {}, in {seconds:.2} s ({:.0} fps)",
-            self.done,
+            "{}: {} frames, {} from {}, in {seconds:.2} s ({:.0} fps)",
+            headline(self.done, files, &others),
             self.frames,
             megabytes(self.bytes_out),
             megabytes(self.bytes_in),

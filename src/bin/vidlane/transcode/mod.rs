@@ -1,7 +1,8 @@
 //! `vidlane transcode`.
 
 mod args;
-mod batch;
+pub mod batch;
+mod job_args;
 mod single;
 
 use std::path::Path;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use args::Args;
+pub use job_args::JobArgs;
 use serde_json::json;
 use vidlane::internal::jobs::transcode::Report;
 use vidlane::{Engine, Error};

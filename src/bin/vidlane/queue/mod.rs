@@ -1,0 +1,64 @@
+//! `vidlane submit` and `vidlane worker`.
+
+mod options;
+pub mod submit;
+pub mod worker;
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use vidlane::internal::jobs::queue::{Access, Outcome};
+
+use crate::terminal;
+
+/// Unlike an option, this keeps a password out of the list of processes.
+const URL_VARIABLE: &str = "VIDLANE_QUEUE";
+
+#[derive(clap::Args)]
+struct AccessArgs {
+    /// The NATS server: nats://HOST:PORT or tls://HOST:PORT, with TOKEN@ or USER:PASSWORD@ before the host if it needs
+    /// them [default: $VIDLANE_QUEUE]
+    #[arg(long, value_name = "URL")]
+    queue: Option<String>,
+
+    /// A NATS .creds file, or a file with an NKey's seed
+    #[arg(long, alias = "creds", value_name = "FILE")]
+    credentials: Option<PathBuf>,
+
+    /// The certificate, as PEM, of the authority that signed the server's [default: the system's authorities]
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+
+    /// This machine's certificate, for a server that asks for one
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl AccessArgs {
+    fn access(&self) -> Access {
+        let url = self.queue.clone().or_else(|| env::var(URL_VARIABLE).ok()).unwrap_or_default();
+        let identity = self.tls_cert.clone().zip(self.tls_key.clone());
+        Access { url, credentials: self.credentials.clone(), authority: self.tls_ca.clone(), identity }
+    }
+}
+
+/// Tells a job's warnings and error, and prints its line of JSON if that is wanted.
+fn show(outcome: &Outcome, json: bool) -> Result<()> {
+    let input = &outcome.input;
+    outcome.warnings.iter().for_each(|warning| terminal::complain("warning", &format!("{input}: {warning}")));
+    if !outcome.ok {
+        terminal::complain("error", &failure(outcome));
+    }
+    if json { terminal::print(&serde_json::to_string(outcome)?) } else { Ok(()) }
+}
+
+/// The error, after the input's name unless it has that.
+fn failure(Outcome { input, error, .. }: &Outcome) -> String {
+    let error = error.as_deref().unwrap_or_default();
+    if error.contains(input) { error.to_owned() } else { format!("{input}: {error}") }
+}

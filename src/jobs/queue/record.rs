@@ -1,0 +1,170 @@
+//! What has happened to a job so far, and what follows from that. It is a stored format, like the job itself.
+//!
+//! The server's count of deliveries won't do as the count of failures: a job is also delivered again when its worker is
+//! stopped, or is taken down by another job.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Job;
+
+const VERSION: u32 = 1;
+/// A job is set aside at this many failures.
+const MOST_FAILURES: u32 = 3;
+/// A job whose claim has run out this often may be what kills its workers.
+const SUSPICIOUS_LOSSES: u64 = 2;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    version: u32,
+    failures: u32,
+    /// How often a worker has given it back, for whatever reason.
+    returns: u64,
+    /// It was running when a GPU faulted.
+    suspect: bool,
+    /// An attempt by itself has begun, and not ended.
+    running_alone: bool,
+    /// Once this is set, the record never changes again.
+    pub outcome: Option<Outcome>,
+}
+
+/// How a job ended. It is also the line of `--json`, and has the fields of a transcode's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub input: String,
+    pub output: String,
+    pub ok: bool,
+    pub error: Option<String>,
+    pub skipped: bool,
+    pub frames: u64,
+    pub dropped: u64,
+    pub seconds: f64,
+    pub backend: Option<String>,
+    pub decoder: Option<String>,
+    pub encoder: Option<String>,
+    pub files: Vec<String>,
+    pub warnings: Vec<String>,
+    pub job: Option<String>,
+    /// The host and process.
+    pub worker: Option<String>,
+    pub failures: u32,
+}
+
+/// How an attempt ended.
+pub enum Verdict {
+    /// It worked or failed, as the outcome says.
+    Ran(Box<Outcome>),
+    /// The GPU faulted, and any of the worker's jobs may be to blame.
+    Suspect,
+    /// The worker is stopping, or has no room.
+    HandedBack,
+}
+
+impl Default for Record {
+    fn default() -> Self {
+        Self { version: VERSION, failures: 0, returns: 0, suspect: false, running_alone: false, outcome: None }
+    }
+}
+
+impl Record {
+    /// Whether this delivery, counted from 1, must have its worker to itself.
+    pub fn must_run_alone(&self, delivery: u64) -> bool {
+        let losses = delivery.saturating_sub(self.returns + 1);
+        self.outcome.is_none() && (self.suspect || losses >= SUSPICIOUS_LOSSES)
+    }
+
+    /// A job that kills its worker can't say so, so the attempt is noted first. `death` is for an earlier one that
+    /// never ended.
+    pub fn begin_alone(&mut self, death: &Outcome) {
+        if self.running_alone {
+            self.count(death);
+        }
+        self.running_alone = true;
+    }
+
+    pub fn end(&mut self, verdict: &Verdict) {
+        self.running_alone = false;
+        match verdict {
+            Verdict::Ran(outcome) => self.count(outcome),
+            Verdict::Suspect => self.suspect = true,
+            Verdict::HandedBack => {}
+        }
+        self.returns += u64::from(self.outcome.is_none());
+    }
+
+    fn count(&mut self, outcome: &Outcome) {
+        self.failures += u32::from(!outcome.ok);
+        if outcome.ok || self.failures >= MOST_FAILURES {
+            self.outcome = Some(Outcome { failures: self.failures, ..outcome.clone() });
+        }
+    }
+
+    /// How long a job that has failed rests, so that the cause may pass.
+    pub fn rest(&self) -> Duration {
+        Duration::from_secs(u64::from(self.failures).pow(2))
+    }
+}
+
+impl Outcome {
+    /// Says which files it is about, and no more.
+    pub fn of(job: &Job) -> Self {
+        Self { input: job.input.display().to_string(), output: job.output.display().to_string(), ..Self::default() }
+    }
+
+    pub fn failed(self, error: impl ToString) -> Self {
+        Self { ok: false, error: Some(error.to_string()), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failure(error: &str) -> Verdict {
+        Verdict::Ran(Outcome::default().failed(error).into())
+    }
+
+    #[test]
+    fn only_failures_count_and_the_third_is_final() {
+        let mut record = Record::default();
+        for verdict in [failure("one"), Verdict::HandedBack, Verdict::Suspect, Verdict::HandedBack, failure("two")] {
+            record.end(&verdict);
+            assert_eq!(record.outcome, None);
+        }
+        record.end(&failure("three"));
+        assert_eq!(record.outcome, Some(Outcome { failures: 3, ..Outcome::default().failed("three") }));
+    }
+
+    #[test]
+    fn a_job_runs_alone_after_a_fault_or_two_lost_claims() {
+        let mut record = Record::default();
+        assert_eq!([1, 2, 3].map(|delivery| record.must_run_alone(delivery)), [false, false, true]);
+        (0..5).for_each(|_| record.end(&Verdict::HandedBack));
+        assert_eq!([1, 6, 7, 8].map(|delivery| record.must_run_alone(delivery)), [false, false, false, true]);
+        record.end(&Verdict::Suspect);
+        assert!(record.must_run_alone(7));
+    }
+
+    #[test]
+    fn a_job_that_kills_three_workers_by_itself_is_set_aside() {
+        let (mut record, death) = (Record::default(), Outcome::default().failed("died"));
+        record.begin_alone(&death);
+        record.end(&Verdict::HandedBack);
+        (0..3).for_each(|_| record.begin_alone(&death));
+        assert_eq!((record.failures, &record.outcome), (2, &None));
+        record.begin_alone(&death);
+        assert_eq!(record.outcome, Some(Outcome { failures: 3, ..death }));
+    }
+
+    #[test]
+    fn version_1_is_still_read() {
+        let stored = r#"{"version":1,"failures":1,"returns":2,"suspect":true,"running_alone":false,
+            "outcome":{"input":"/a.mov","output":"/a.mp4","ok":true,"frames":25,"failures":1}}"#;
+        let Record { failures, returns, suspect, outcome, .. } = serde_json::from_str(stored).unwrap();
+        let Outcome { input, ok, frames, .. } = outcome.unwrap();
+        assert_eq!((failures, returns, suspect, &*input, ok, frames), (1, 2, true, "/a.mov", true, 25));
+    }
+}

@@ -1,0 +1,195 @@
+//! Where a job's files are until they are published: a hidden folder beside the output.
+//!
+//! ```text
+//! .vidlane-JOB.part/
+//!     2-9f04c1d27be35a68/    an attempt: its delivery, and a name of its own
+//!     whole/                 the first attempt that finished, renamed
+//! ```
+//!
+//! A rename onto a folder with something in it fails, so only one attempt becomes `whole`, and a ladder never mixes two
+//! attempts' files. Any worker can then move those to their places, or finish doing so. It takes no locks, which a
+//! frozen worker would hold and which network storage may not have.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+use super::{Outcome, unique_name};
+use crate::error::{Error, Result};
+use crate::os;
+
+const WHOLE: &str = "whole";
+/// It stays behind in `whole`, so that this is never empty.
+const OUTCOME: &str = ".outcome";
+
+pub struct Staging(PathBuf);
+
+/// One attempt's folder, which is deleted when this is dropped.
+pub struct Workspace(PathBuf);
+
+impl Staging {
+    pub fn new(folder: &Path, job: &str) -> Self {
+        let job: String = job.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '-' }).take(200).collect();
+        Self(folder.join(format!(".vidlane-{job}.part")))
+    }
+
+    /// Whether a link stands where one of the folders would, and might lead anywhere.
+    fn is_linked(&self) -> bool {
+        self.0.is_symlink() || self.0.join(WHOLE).is_symlink()
+    }
+
+    /// Makes a folder for an attempt, and clears those of earlier deliveries.
+    pub fn begin(&self, delivery: u64) -> io::Result<Workspace> {
+        if self.is_linked() {
+            return Err(io::Error::other(format!("{} is or holds a symbolic link (delete it)", self.0.display())));
+        }
+        let path = self.0.join(format!("{delivery}-{}", unique_name()));
+        // An attempt that ends just now takes the empty outer folder with it.
+        fs::create_dir_all(&path).or_else(|_| fs::create_dir_all(&path))?;
+        self.clear_attempts(delivery);
+        Ok(Workspace(path))
+    }
+
+    fn clear_attempts(&self, before: u64) {
+        for entry in self.0.read_dir().into_iter().flatten().flatten() {
+            let delivery = entry.file_name().to_str().and_then(|name| name.split_once('-')?.0.parse::<u64>().ok());
+            // It is renamed first, or its worker might yet make it `whole` with half of its files gone.
+            let doomed = self.0.join(format!("0-{}", unique_name()));
+            if delivery.is_some_and(|delivery| delivery < before) && fs::rename(entry.path(), &doomed).is_ok() {
+                let _ = fs::remove_dir_all(doomed);
+            }
+        }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.0.join(WHOLE).is_dir()
+    }
+
+    /// Makes an attempt's files the job's, unless another's are already.
+    pub fn commit(&self, workspace: &Workspace, outcome: &Outcome) -> io::Result<()> {
+        File::create_new(workspace.0.join(OUTCOME))?.write_all(&serde_json::to_vec(outcome)?)?;
+        fs::rename(&workspace.0, self.0.join(WHOLE)).or_else(|cause| if self.is_whole() { Ok(()) } else { Err(cause) })
+    }
+
+    /// What the attempt that became `whole` had to say, unless a power cut has taken that.
+    pub fn outcome(&self) -> Option<Outcome> {
+        let path = Some(self.0.join(WHOLE).join(OUTCOME)).filter(|path| !path.is_symlink())?;
+        serde_json::from_slice(&fs::read(path).ok()?).ok()
+    }
+
+    /// Whether the file that is to be published as `path` is still here.
+    pub fn holds(&self, path: &Path) -> bool {
+        self.staged(path).exists()
+    }
+
+    fn staged(&self, path: &Path) -> PathBuf {
+        self.0.join(WHOLE).join(path.file_name().unwrap_or_default())
+    }
+
+    /// Moves the file named like `path` to `place`, which is where that leads, unless it has been moved already.
+    pub fn publish(&self, path: &Path, place: &Path, overwrite: bool) -> Result<()> {
+        let staged = self.staged(path);
+        let moved = if overwrite {
+            if let Some(old) = fs::metadata(place).ok().filter(|_| !staged.is_symlink()) {
+                let _ = fs::set_permissions(&staged, old.permissions());
+            }
+            fs::rename(&staged, place)
+        } else {
+            rename_without_replacing(&staged, place)
+        };
+        match moved {
+            // Where the system can't rename without replacing, the move is a link and then an unlink.
+            Err(_) if os::is_same_file(&staged, place) || (!staged.exists() && place.is_file()) => Ok(()),
+            moved => moved.map_err(|cause| Error::writing(path, &cause)),
+        }
+    }
+
+    /// Deletes all that is left. That is only for a job that has its outcome.
+    pub fn clear(&self) {
+        if !self.is_linked() {
+            // While `whole` is there, no attempt that is still running can take its place.
+            self.clear_attempts(u64::MAX);
+            let _ = fs::remove_dir_all(&self.0);
+        }
+    }
+}
+
+fn rename_without_replacing(from: &Path, to: &Path) -> io::Result<()> {
+    let mut file = TempPath::try_from_path(from)?;
+    file.disable_cleanup(true);
+    file.persist_noclobber(to).map_err(|refusal| refusal.error)
+}
+
+impl Workspace {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Whether a later attempt has cleared it away.
+    pub fn is_gone(&self) -> bool {
+        self.0.try_exists().is_ok_and(|exists| !exists)
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+        let _ = self.0.parent().map(fs::remove_dir);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NAMES: [&str; 2] = ["a-720p.mp4", "a.m3u8"];
+
+    fn attempt(staging: &Staging, delivery: u64) -> (Workspace, Outcome) {
+        let workspace = staging.begin(delivery).unwrap();
+        NAMES.iter().for_each(|name| fs::write(workspace.path().join(name), delivery.to_string()).unwrap());
+        (workspace, Outcome { frames: delivery, ..Outcome::default() })
+    }
+
+    #[test]
+    fn a_half_published_job_is_finished_with_the_same_attempts_files() {
+        for overwrite in [false, true] {
+            let folder = tempfile::tempdir().unwrap();
+            let (staging, paths) = (Staging::new(folder.path(), "x.1"), NAMES.map(|name| folder.path().join(name)));
+            // The late delivery comes first, so that neither clears the other.
+            let (late, early) = (attempt(&staging, 2), attempt(&staging, 1));
+            staging.commit(&early.0, &early.1).unwrap();
+            staging.publish(&paths[0], &paths[0], overwrite).unwrap();
+
+            staging.commit(&late.0, &late.1).unwrap();
+            paths.iter().for_each(|path| staging.publish(path, path, overwrite).unwrap());
+            assert_eq!(paths.map(|path| fs::read_to_string(path).unwrap()), ["1", "1"]);
+            assert_eq!(staging.outcome(), Some(early.1));
+            staging.clear();
+            assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+        }
+    }
+
+    #[test]
+    fn an_attempt_that_was_cleared_away_can_publish_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let staging = Staging::new(folder.path(), "../x.1");
+        let (early, late) = (attempt(&staging, 1), attempt(&staging, 2));
+        assert!(early.0.is_gone() && !late.0.is_gone());
+        assert!(staging.commit(&early.0, &early.1).is_err() && !staging.is_whole());
+        drop((early, late));
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_file_that_took_the_name_meanwhile_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let (staging, path) = (Staging::new(folder.path(), "x.1"), folder.path().join(NAMES[0]));
+        let (workspace, outcome) = attempt(&staging, 1);
+        staging.commit(&workspace, &outcome).unwrap();
+        fs::write(&path, "another's").unwrap();
+        assert!(staging.publish(&path, &path, false).unwrap_err().to_string().contains("already exists"));
+        assert!(fs::read_to_string(&path).unwrap() == "another's" && staging.holds(&path));
+    }
+}

@@ -1,0 +1,245 @@
+//! Pulls jobs while there is room for them, runs each on a thread of its own, and settles it with the queue.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, unbounded};
+
+use super::attempt::{Attempt, Progress};
+use super::claim::{Claim, Intake};
+use super::record::Verdict;
+use super::staging::Staging;
+use super::{Job, Outcome, Queue, Roots};
+use crate::av;
+use crate::engine::{BackendChoice, Engine, EngineConfig};
+use crate::error::{Error, Result, Unavailable};
+use crate::jobs::transcode::{Company, Settings, cores};
+use crate::os::{self, Signal, contain_panic};
+
+/// How often a worker that is waiting for its jobs looks whether it should stop.
+const TICK: Duration = Duration::from_millis(50);
+/// How long a worker with no room takes no job, unless one of its own ends first.
+const BREATHER: Duration = Duration::from_secs(5);
+const CUDA_OUT_OF_MEMORY: u32 = 2;
+
+/// Reads a job's options as `vidlane transcode` would.
+pub type ReadOptions = fn(&[String]) -> Result<(Settings, BackendChoice)>;
+
+pub struct Worker<'a> {
+    pub queue: &'a Queue,
+    pub engine: &'a Engine,
+    pub roots: &'a Roots,
+    /// The most jobs at once.
+    pub seats: usize,
+    /// Replaces the queue's time for which a silent worker keeps its jobs.
+    pub claim_length: Option<Duration>,
+    pub read_options: ReadOptions,
+    /// Called on any thread.
+    pub tell: &'a (dyn Fn(Event<'_>) + Sync),
+}
+
+/// News from a worker.
+pub enum Event<'a> {
+    Ready,
+    /// This worker has given a job its outcome. No other worker tells of the same job.
+    Settled(&'a Outcome),
+    /// A job goes back on the queue.
+    Returned {
+        input: &'a str,
+        why: &'a Error,
+    },
+}
+
+/// What a job's thread is told of the others.
+#[derive(Clone, Copy)]
+struct Seat {
+    is_alone: bool,
+    /// Other jobs are running here.
+    is_busy: bool,
+}
+
+/// The jobs that are running.
+struct Crew<'a> {
+    stops: HashMap<u64, Signal>,
+    /// Each job's number as it ends, and whether it found no room.
+    ended: Receiver<(u64, bool)>,
+    resting_since: Option<Instant>,
+    is_over: &'a dyn Fn() -> bool,
+}
+
+impl Worker<'_> {
+    /// Works until the queue's signal is raised, and hands back what is unfinished. From its start, the whole process
+    /// opens no media outside the roots. After an [`Error::GpuFault`], only a new process can work again.
+    pub fn run(&self) -> Result<()> {
+        let roots = self.roots.clone();
+        av::fence::raise(move |path| roots.reading(path));
+        let mut intake = Intake::open(self.queue, self.claim_length)?;
+        (self.tell)(Event::Ready);
+
+        let (fault, (end, ended)) = (OnceLock::new(), unbounded());
+        let is_over = || self.queue.stop.is_raised() || fault.get().is_some();
+        let mut crew = Crew { stops: HashMap::new(), ended, resting_since: None, is_over: &is_over };
+        let outcome = thread::scope(|scope| {
+            let mut dispatch = |number| {
+                let Some(mut claim) = intake.pull()? else { return Ok(()) };
+                if claim.delivery > 1 {
+                    claim.refresh()?;
+                }
+                let is_suspect = claim.record.must_run_alone(claim.delivery);
+                if !crew.wait_for_room(if is_suspect { 1 } else { self.seats }) {
+                    return self.settle(claim, Some(Verdict::HandedBack), None);
+                }
+                let seat = Seat { is_alone: is_suspect || self.seats == 1, is_busy: !crew.stops.is_empty() };
+                let (stop, end, fault) = (Signal::default(), end.clone(), &fault);
+                crew.stops.insert(number, stop.clone());
+                let work = move || {
+                    let had_no_room = contain_panic("a job", || self.work(claim, seat, &stop, fault));
+                    let _ = end.send((number, had_no_room.unwrap_or(false)));
+                };
+                let thread = thread::Builder::new().name("vidlane-job".into()).spawn_scoped(scope, work);
+                thread.map_err(|cause| Error::system("start a thread", cause))?;
+                crew.wait_for_room(if is_suspect { 1 } else { self.seats });
+                Ok(())
+            };
+            let outcome = (0..).take_while(|_| !is_over()).try_for_each(&mut dispatch);
+            crew.stops.values().for_each(Signal::raise);
+            outcome
+        });
+        match (outcome, fault.get()) {
+            _ if self.queue.stop.is_raised() => Ok(()),
+            (_, Some(fault)) => Err(fault.clone()),
+            (outcome, None) => outcome,
+        }
+    }
+
+    /// Returns whether there was no room for the job.
+    fn work(&self, mut claim: Claim<'_>, seat: Seat, stop: &Signal, fault: &OnceLock<Error>) -> Result<bool> {
+        let (started, job) = (Instant::now(), Job::read(claim.message()));
+        let blank = blank_outcome(&claim.name, job.as_ref().ok());
+        if claim.record.must_run_alone(claim.delivery) {
+            let death = blank.clone().failed("its worker died or fell silent while it ran nothing else");
+            if claim.update(|record| record.begin_alone(&death))? {
+                claim.record.outcome.iter().for_each(|outcome| (self.tell)(Event::Settled(outcome)));
+            }
+        }
+        let progress = match claim.record.outcome {
+            None => contain_panic("a transcode", || self.attempt(&job.clone()?, &mut claim, seat, &blank, stop)),
+            Some(_) => Ok(Progress::Overtaken),
+        };
+
+        let timed = |outcome| Outcome { seconds: started.elapsed().as_millis() as f64 / 1000.0, ..outcome };
+        let error = match progress {
+            Ok(Progress::Overtaken) => return self.settle(claim, None, None).map(|()| false),
+            Ok(Progress::Published(outcome)) => {
+                let outcome = timed(Outcome { worker: blank.worker, ..*outcome });
+                return self.settle(claim, Some(Verdict::Ran(outcome.into())), None).map(|()| false);
+            }
+            // A fault may show as any error, such as a decoder's.
+            Err(error) => self.engine.fault().unwrap_or(error),
+        };
+        if let Error::GpuFault { .. } = error {
+            let _ = fault.set(error.clone());
+        }
+        let has_no_room = match error {
+            Error::Unavailable(Unavailable::SessionCap) => true,
+            Error::Unavailable(Unavailable::NoRoom { .. }) | Error::Cuda { code: CUDA_OUT_OF_MEMORY, .. } => {
+                seat.is_busy
+            }
+            _ => false,
+        };
+        let verdict = match error {
+            _ if fault.get().is_some() && !seat.is_alone => Verdict::Suspect,
+            Error::Aborted => Verdict::HandedBack,
+            _ if has_no_room => Verdict::HandedBack,
+            _ => Verdict::Ran(timed(blank.clone().failed(&error)).into()),
+        };
+        self.settle(claim, Some(verdict), Some(Event::Returned { input: &blank.input, why: &error }))?;
+        Ok(has_no_room)
+    }
+
+    fn attempt(
+        &self,
+        job: &Job,
+        claim: &mut Claim<'_>,
+        seat: Seat,
+        blank: &Outcome,
+        stop: &Signal,
+    ) -> Result<Progress> {
+        let mut attempt = Attempt::new(job, &claim.name, self)?;
+        // As in a batch, jobs side by side use the cores better than a codec's own threads do.
+        let shares_cores = !seat.is_alone && (seat.is_busy || claim.backlog > 0);
+        attempt.settings.encoding.threads = shares_cores.then(|| cores().div_ceil(self.seats));
+        attempt.settings.encoding.waits_for_session = true;
+        let others = if shares_cores { self.seats - 1 } else { 0 };
+        attempt.settings.company = Company { others, work_ahead: claim.backlog as f64 / self.seats as f64 };
+        attempt.run(claim, blank, stop)
+    }
+
+    /// Records the verdict, if this attempt has one, and then finishes the job or hands it back.
+    fn settle(&self, mut claim: Claim<'_>, verdict: Option<Verdict>, if_returned: Option<Event<'_>>) -> Result<()> {
+        let is_own = match &verdict {
+            Some(verdict) => claim.update(|record| record.end(verdict))?,
+            None => false,
+        };
+        let Some(outcome) = &claim.record.outcome else {
+            if_returned.into_iter().for_each(self.tell);
+            return match verdict {
+                Some(Verdict::Ran(_)) => {
+                    let rest = claim.record.rest();
+                    claim.hand_back(rest)
+                }
+                Some(_) => claim.hand_back(Duration::ZERO),
+                // The claim is the later attempt's.
+                None => Ok(()),
+            };
+        };
+        if is_own {
+            (self.tell)(Event::Settled(outcome));
+        }
+        if let Ok(folder) = Job::read(claim.message()).and_then(|job| self.roots.folder_of(&job.output)) {
+            Staging::new(&folder, &claim.name).clear();
+        }
+        if !outcome.ok {
+            self.queue.put_aside(&claim.name, outcome)?;
+        }
+        claim.finish()
+    }
+
+    /// A job may ask for the CPU, or insist on a GPU.
+    pub(super) fn engine_for(&self, backend: BackendChoice) -> Result<Engine> {
+        match (backend, self.engine.uses_gpu()) {
+            (BackendChoice::Cpu, true) => Engine::new(EngineConfig::default().backend(backend)),
+            (BackendChoice::Gpu, false) => Err(Error::unsupported(
+                format!("the job asks for the GPU, and this worker converts on the {}", self.engine),
+                "leave out --backend gpu",
+            )),
+            _ => Ok(self.engine.clone()),
+        }
+    }
+}
+
+fn blank_outcome(name: &str, job: Option<&Job>) -> Outcome {
+    let worker = format!("{}:{}", os::host_name(), std::process::id());
+    Outcome { job: Some(name.to_owned()), worker: Some(worker), ..job.map(Outcome::of).unwrap_or_default() }
+}
+
+impl Crew<'_> {
+    /// Waits until fewer than `most` jobs are running. Returns `false` if the worker is to end instead.
+    fn wait_for_room(&mut self, most: usize) -> bool {
+        while !(self.is_over)() {
+            let is_resting = self.resting_since.is_some_and(|since| since.elapsed() < BREATHER);
+            let has_room = self.stops.len() < most && !is_resting;
+            match self.ended.recv_timeout(if has_room { Duration::ZERO } else { TICK }) {
+                Ok((number, had_no_room)) => {
+                    self.stops.remove(&number);
+                    self.resting_since = had_no_room.then(Instant::now);
+                }
+                Err(_) if has_room => return true,
+                Err(_) => {}
+            }
+        }
+        false
+    }
+}

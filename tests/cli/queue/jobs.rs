@@ -1,0 +1,61 @@
+//! A job gives what `vidlane transcode` would.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use super::rig::*;
+
+#[test]
+fn a_job_has_the_options_files_and_fields_of_a_transcode() {
+    let rig = Rig::new();
+    let _worker = rig.worker("--jobs 1");
+    rig.clip("nas/in/day 1/a.y4m", 25, 1);
+    let options =
+        "--format hls --ladder 48p,24p --rotate 180 --encoder-option x264-params=ref=2 --backend cpu --jobs 1";
+    let (status, lines) = rig.submit(&format!("nas/in -o nas/queued {options}"));
+    let direct = rig.studio.transcode(&format!("nas/in -o nas/direct {options}"));
+
+    assert_eq!((status, lines.len()), (Some(0), 1), "{lines:#?}");
+    for (field, value) in direct.as_object().unwrap().iter().filter(|(field, _)| *field != "plan") {
+        let differs = ["input", "output", "files", "seconds"].contains(&field.as_str());
+        assert!(lines[0].get(field).is_some_and(|own| differs || own == value), "{field}: {lines:#?}");
+    }
+    let names = rig.names_in("nas/queued/day 1");
+    assert_eq!((names.len(), &names), (5, &rig.names_in("nas/direct/day 1")));
+    for name in names {
+        let [queued, direct] =
+            ["queued", "direct"].map(|folder| rig.studio.read(&format!("nas/{folder}/day 1/{name}")));
+        assert!(queued == direct, "{name} differs");
+    }
+}
+
+#[test]
+fn an_output_that_exists_is_replaced_only_when_asked() {
+    let rig = Rig::new();
+    let _worker = rig.worker("");
+    let frames = rig.clip("nas/a.y4m", 5, 1);
+    fs::create_dir(rig.studio.path("nas/out")).unwrap();
+    rig.studio.write("nas/out/a.mp4", "earlier");
+
+    assert_failed(&rig.submit("nas/a.y4m -o nas/out").1[0], "nas/out/a.mp4: it already exists");
+    assert_eq!(rig.submit("nas/a.y4m -o nas/out --skip-existing").1[0]["skipped"], true);
+    assert_failed(&rig.submit("nas/a.y4m -o nas --format y4m -y").1[0], "never overwritten");
+    assert_eq!(rig.studio.read("nas/out/a.mp4"), b"earlier");
+    assert_eq!(rig.submit("nas/a.y4m -o nas/out --lossless -y").0, Some(0));
+    assert!(rig.studio.frames("nas/out/a.mp4", "yuv420p") == frames && rig.names_in("nas/out") == ["a.mp4"]);
+}
+
+#[test]
+fn a_name_need_not_be_utf8_and_a_dry_run_submits_nothing() {
+    let rig = Rig::new();
+    let mut worker = rig.worker("--jobs 1");
+    rig.clip("nas/in/a.y4m", 5, 1);
+    let named = |folder, name| rig.studio.path(folder).join(OsStr::from_bytes(name));
+    fs::rename(rig.studio.path("nas/in/a.y4m"), named("nas/in", b"-caf\xe9.y4m")).unwrap();
+
+    assert!(rig.run("submit nas/in -o nas/dry --dry-run").stdout.contains("/nas/dry/-caf"));
+    assert_eq!(rig.submit("nas/in -o nas/out").0, Some(0));
+    assert!(named("nas/out", b"-caf\xe9.mp4").is_file());
+    assert_eq!((worker.terminate().stdout.lines().count(), rig.names_in("nas")), (1, vec!["in".into(), "out".into()]));
+}
