@@ -26,9 +26,9 @@ INLINE u32 small_word(const Job& job, const Buffer<const u32>& small, int word, 
 INLINE int spread(const CoarseMemory& memory) {
     return sum_of([&](int lane) {
         if (lane >= 16) return 0;
+        const int top = lane / 8 * 4;
         int sum = 8;
-        UNROLL for (int y = 0; y < 4; y++) sum =
-            dot(memory.patch[lane / 8 * 4 + y][lane % 2], weights(1, 1, 1, 1), sum);
+        UNROLL for (int y = 0; y < 4; y++) sum = dot(memory.patch[top + y][lane % 2], weights(1, 1, 1, 1), sum);
         return distance(memory.patch[lane / 2][lane % 2], repeated(sum / 16), 0);
     });
 }

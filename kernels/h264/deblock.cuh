@@ -29,9 +29,8 @@ INLINE int classify_edge(const Job& job, Spot spot, int edge) {
     const int up = edge / 16, x = edge % 4, y = edge / 4 % 4;
     const bool outer = (up ? y : x) == 0;
     if (outer && (up ? spot.y : spot.x) == 0) return 0;
-    const Macroblock &q = job.macroblocks[spot.index], &p = job.macroblocks[spot.index - (!outer ? 0
-                                                                                          : up   ? job.columns
-                                                                                                 : 1)];
+    const int back = up ? job.columns : 1;
+    const Macroblock &q = job.macroblocks[spot.index], &p = job.macroblocks[spot.index - (outer ? back : 0)];
     const int q_block = block_at(x, y), p_block = block_at((x - !up) & 3, (y - up) & 3);
     if (p.kind == I_PCM || q.kind == I_PCM) return p.kind == q.kind ? 0 : 4 + 5;
     if (p.kind > P_8X8 || q.kind > P_8X8) return outer ? 4 : 3;
@@ -139,8 +138,9 @@ template <int N> INLINE void deblock_columns(const Job& job, DeblockMemory& memo
         });
         NO_UNROLL for (int own = 0; own < 2; own++) {
             each_lane([&](int lane) {
-                NO_UNROLL for (int edge = own ? 0 : N / 2; edge < N; edge++)
+                NO_UNROLL for (int edge = own ? 0 : N / 2; edge < N; edge++) {
                     filter(lane, false, own, edge, lane % (4 * N));
+                }
             });
             each_lane([&](int lane) {
                 if ((lane % (4 * N) < 4 * N - 4) != own) return;
@@ -163,8 +163,9 @@ template <int N> INLINE void deblock_columns(const Job& job, DeblockMemory& memo
 
 INLINE void deblock(const Job& job, int warp, DeblockMemory& memory) {
     const int across = job.columns / 2 + 1, x = warp / 2 % across * 2, y = warp / 2 / across * DEBLOCK_ROWS;
-    if (warp % 2)
+    if (warp % 2) {
         deblock_columns<2>(job, memory, x, y);
-    else
+    } else {
         deblock_columns<4>(job, memory, x, y);
+    }
 }

@@ -82,41 +82,34 @@ INLINE void decide(const Job& job, int, Nothing&) {
         const Vector predicted = neighbours.predict_whole(), skip = neighbours.skip(predicted);
         const Vector beside = neighbours.left[0] != skip ? neighbours.left[0] : neighbours.above[0];
         const Vector other = predicted != skip || !is_vector(beside) ? predicted : beside;
-        const auto fresh = sum_over(per_lane([&](int lane) {
-                                        const Block prediction =
-                                            predict_luma(job, spot, lane % 16, lane < 16 ? skip : other);
-                                        return Target::of(options[lane].source).cost(prediction, prices);
-                                    }),
-                                    15);
+        const auto fresh = sums_of(15, [&](int lane) {
+            const Block prediction = predict_luma(job, spot, lane % 16, lane < 16 ? skip : other);
+            return Target::of(options[lane].source).cost(prediction, prices);
+        });
 
-        const auto bits =
-            sum_over(per_lane([&](int lane) {
-                         const int shape = lane / 4 % 4, quarter = lane % 4;
-                         const Vector* own = options[lane].vectors;
-                         const Vector difference =
-                             options[lane].vector(quarter) - neighbours.predict(shape, quarter, own[0], own[1], own[2]);
-                         return starts_partition(shape, quarter) ? difference_bits(difference) : 0;
-                     }),
-                     3);
+        const auto bits = sums_of(3, [&](int lane) {
+            const int shape = lane / 4 % 4, quarter = lane % 4;
+            const Vector* own = options[lane].vectors;
+            const Vector difference =
+                options[lane].vector(quarter) - neighbours.predict(shape, quarter, own[0], own[1], own[2]);
+            return starts_partition(shape, quarter) ? difference_bits(difference) : 0;
+        });
         // Each cost is tagged with its choice: a shape, or one of these.
         constexpr int SKIP = 4, OTHER = 5, NO_MOTION = 6;
         const auto tagged = [](int cost, int choice) { return (min(cost, NEVER - 1) << 3) + choice; };
         const auto costs = per_lane([&](int lane) {
             const int shape = lane / 4 % 4;
             const int searched = options[lane].distortion + prices.bit * (bits[lane] + shape_bits(shape) + OVER_SKIP);
-            const int tried = lane < 16 ? tagged(fresh[lane], SKIP)
-                                        : tagged(fresh[lane] + prices.bit * (difference_bits(other - predicted) +
-                                                                             shape_bits(P_16X16) + OVER_SKIP),
-                                                 OTHER);
+            const int other_bits = difference_bits(other - predicted) + shape_bits(P_16X16) + OVER_SKIP;
+            const int tried =
+                lane < 16 ? tagged(fresh[lane], SKIP) : tagged(fresh[lane] + prices.bit * other_bits, OTHER);
             return min(min(tagged(searched, shape), tried), tagged(options[lane].intra_cost, NO_MOTION));
         });
         const int choice = from_lane(least_over(costs, 28), 0) & 7;
 
         const auto chosen = per_lane([&](int lane) {
-            return choice == SKIP        ? skip
-                   : choice == OTHER     ? other
-                   : choice == NO_MOTION ? INTRA
-                                         : options[lane].vector(lane % 4);
+            if (choice < SKIP) return options[lane].vector(lane % 4);
+            return choice == SKIP ? skip : choice == OTHER ? other : INTRA;
         });
         Vector vectors[4];
         UNROLL for (int quarter = 0; quarter < 4; quarter++) vectors[quarter] = from_lane(chosen, 4 * choice + quarter);

@@ -9,7 +9,7 @@
 // Lanes 0 to 3 take the modes or vectors of a quarter each, and the first also the type. Then come these.
 constexpr int PATTERN_LANE = 4, LUMA_DC_LANE = 5, LUMA_LANE = 6, CHROMA_DC_LANE = 22, CHROMA_LANE = 24;
 
-// The length of a macroblock's samples, which no other macroblock's length is marked with.
+// The length of an I_PCM macroblock's samples, and the mark that is added to it.
 constexpr int RAW_BITS = 8 * 16 * BLOCKS, RAW = 1 << 16;
 
 struct EntropyMemory {
@@ -30,10 +30,8 @@ struct Syntax {
         const int first = block < CHROMA ? 0 : block & ~3, last = block < CHROMA ? 3 : 1;
         const int x = block_x(block - first) - !up, y = block_y(block - first) - up;
         if (x < 0 ? spot.x == 0 : y < 0 && spot.y == 0) return -1;
-        return look(job.macroblocks[spot.index - (x < 0   ? 1
-                                                  : y < 0 ? job.columns
-                                                          : 0)],
-                    first + block_at(x & last, y & last));
+        const int back = x < 0 ? 1 : y < 0 ? job.columns : 0;
+        return look(job.macroblocks[spot.index - back], first + block_at(x & last, y & last));
     }
 
     template <class Sink> INLINE void put_type(Sink& sink) const {
@@ -85,9 +83,9 @@ struct Syntax {
 
 // Returns which of the levels are not 0.
 INLINE u32 load_levels(Draft& draft, const Levels levels) {
+    draft.unpack(levels);
     u32 present = 0;
     UNROLL for (int i = 0; i < 8; i++) {
-        reinterpret_cast<u32*>(draft.levels)[i] = levels.pairs[i];
         present |= u32((levels.pairs[i] & 0xFFFF) != 0) << 2 * i | u32(levels.pairs[i] > 0xFFFF) << (2 * i + 1);
     }
     return present;
@@ -116,13 +114,13 @@ INLINE int write_macroblock(const Job& job, Spot spot, EntropyMemory& memory) {
     const auto neighbours =
         Neighbours::of(job, spot, [&](Spot at, int quarter) { return job.macroblocks[at.index].vectors[quarter]; });
     const u32 coded = lanes_where([&](int lane) { return lane < CODED_BLOCKS && macroblock.counts[lane]; });
-    if (!coded && macroblock.kind == P_16X16 && macroblock.vectors[0] == neighbours.skip(neighbours.predict_whole()))
+    if (!coded && macroblock.kind == P_16X16 && macroblock.vectors[0] == neighbours.skip(neighbours.predict_whole())) {
         return 0;
+    }
 
     Syntax syntax = {
         job, spot, macroblock, macroblock.kind, neighbours, 0, coded >> CHROMA & 255 ? 2 : coded >> CHROMA_DC != 0};
-    UNROLL for (int quarter = 0; quarter < 4; quarter++) syntax.luma_pattern |= ((coded >> 4 * quarter & 15) != 0)
-                                                                                << quarter;
+    UNROLL for (int i = 0; i < 4; i++) syntax.luma_pattern |= ((coded >> 4 * i & 15) != 0) << i;
     if (syntax.kind == I_16X16 && syntax.luma_pattern) syntax.luma_pattern = 15;
 
     PerLane<Context> contexts;
@@ -139,8 +137,9 @@ INLINE int write_macroblock(const Job& job, Spot spot, EntropyMemory& memory) {
         if (lane == 0) syntax.put_type(sink);
         if (lane < PATTERN_LANE) syntax.put_quarter(sink, lane);
         if (lane == PATTERN_LANE) syntax.put_pattern(sink);
-        if (syntax.block_for(lane) >= 0)
+        if (syntax.block_for(lane) >= 0) {
             put_block(sink, CODES, contexts[lane], memory.drafts[lane].levels, present[lane]);
+        }
     };
     const auto lengths = per_lane([&](int lane) {
         BitCounter counter = {0};
@@ -155,8 +154,9 @@ INLINE int write_macroblock(const Job& job, Spot spot, EntropyMemory& memory) {
         put_part(writer, lane);
     });
     each_lane([&](int lane) {
-        for (int word = lane; 32 * word < bits; word += 32)
+        for (int word = lane; 32 * word < bits; word += 32) {
             job.slots[spot.index * SLOT_WORDS + word] = memory.words[word];
+        }
     });
     return bits;
 }

@@ -18,11 +18,9 @@ INLINE int chroma_mode_code(int mode) { return mode == PLANE ? mode : DC - mode;
 
 INLINE int best_chroma_mode(const Job& job, Spot spot, const Surround& surround, const PerLane<Block>& source) {
     const Prices prices = prices_for(job);
-    const auto costs = sum_over(
-        per_lane([&](int lane) {
-            return Target::of(source[lane]).cost(surround.predict<8>(spot, CHROMA + lane % 8, lane / 8), prices);
-        }),
-        7);
+    const auto costs = sums_of(7, [&](int lane) {
+        return Target::of(source[lane]).cost(surround.predict<8>(spot, CHROMA + lane % 8, lane / 8), prices);
+    });
     const auto tagged = per_lane([&](int lane) {
         const int mode = lane / 8, cost = costs[lane] + prices.bit * unsigned_bits(chroma_mode_code(mode));
         return 4 * (Surround::allows(spot, mode) ? cost : NEVER) + mode;
@@ -82,7 +80,8 @@ INLINE void intra(const Job& job, int, IntraMemory& memory) {
         const int ticket = draw_ticket(job.counters[0].intra_tickets);
         const int diagonal = ticket / job.rows, y = ticket % job.rows, x = diagonal - y;
         if (diagonal >= job.columns + job.rows - 1) return;
-        if (x >= 0 && x < job.columns && !peek(job.done[y * job.columns + x]))
+        if (x >= 0 && x < job.columns && !peek(job.done[y * job.columns + x])) {
             code_intra(job, spot_at(job, x, y), memory);
+        }
     }
 }

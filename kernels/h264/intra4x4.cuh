@@ -58,8 +58,9 @@ struct Intra4x4 {
     // Once for each warp.
     INLINE void start() {
         each_lane([&](int lane) {
-            for (int i = lane; i < 16 * MODES; i += 32)
+            for (int i = lane; i < 16 * MODES; i += 32) {
                 reinterpret_cast<u8*>(picks)[i] = palette_index(i / 16, i % 4, i / 4 % 4);
+            }
         });
     }
 
@@ -148,7 +149,7 @@ struct Intra4x4 {
                 const Block block = rebuild(prediction[lane], dequantise(draft, outcome[lane].present, quantiser),
                                             outcome[lane].overflows);
                 UNROLL for (int row = 0; row < 4; row++) word_at(x, 4 * y + row) = block.rows[row];
-                copy_levels(drafts[block_at(x, y)], draft);
+                drafts[block_at(x, y)].unpack(draft.packed());
                 outcomes[block_at(x, y)] = outcome[lane];
                 modes[y + 1][x + 1] = mode, counts[y + 1][x + 1] = count_ones(outcome[lane].present);
             });
@@ -156,11 +157,6 @@ struct Intra4x4 {
             if (budget <= 0) return false;
         }
         return true;
-    }
-
-    INLINE static void copy_levels(Draft& to, const Draft& from) {
-        UNROLL for (int i = 0; i < 8; i++) reinterpret_cast<u32*>(to.levels)[i] =
-            reinterpret_cast<const u32*>(from.levels)[i];
     }
 
     // Puts this luma in place of Intra_16x16's.
@@ -174,7 +170,7 @@ struct Intra4x4 {
             // The limit on a macroblock's bits needs better than a guess.
             coded.outcomes[lane].bits =
                 block_bits(codes, context_at(x, y), drafts[lane].levels, outcomes[lane].present);
-            copy_levels(residual.drafts[lane], drafts[lane]);
+            residual.drafts[lane].unpack(drafts[lane].packed());
             macroblock.modes[lane] = modes[y + 1][x + 1];
         });
     }

@@ -158,5 +158,8 @@ INLINE PerLane<int> least_over(PerLane<int> values, int bits) {
     return values;
 }
 
-template <class Work> INLINE int sum_of(Work work) { return from_lane(sum_over(per_lane(work), 31), 0); }
+template <class Work> INLINE PerLane<int> sums_of(int bits, Work work) { return sum_over(per_lane(work), bits); }
+
+// Over the whole warp.
+template <class Work> INLINE int sum_of(Work work) { return from_lane(sums_of(31, work), 0); }
 template <class Work> INLINE int least_of(Work work) { return from_lane(least_over(per_lane(work), 31), 0); }

@@ -98,10 +98,11 @@ INLINE void pack(const Job& job, int warp, Nothing&) {
             int index = 0;
             for (int last = counters.pieces - 1; index < last;) {
                 const int middle = (index + last) / 2;
-                if (job.pieces[middle].end > at)
+                if (job.pieces[middle].end > at) {
                     last = middle;
-                else
+                } else {
                     index = middle + 1;
+                }
             }
             u32 word = 0;
             for (int end = at; end < at + 32 && index < counters.pieces; index++) {

@@ -30,8 +30,8 @@ struct Coded {
 
 // Chroma's 2×2 transform (8.5.11.1), which is its own inverse.
 INLINE void mix_four(int* values) {
-    const int a = values[0] + values[1], b = values[0] - values[1], c = values[2] + values[3],
-              d = values[2] - values[3];
+    const int a = values[0] + values[1], b = values[0] - values[1];
+    const int c = values[2] + values[3], d = values[2] - values[3];
     values[0] = a + c, values[1] = b + d, values[2] = a - c, values[3] = b - d;
 }
 
@@ -46,7 +46,7 @@ INLINE void drop_poor_groups(PerLane<Outcome>& outcomes, int bit_price, bool int
     const int chroma =
         max(chroma_ac, 0) + from_lane(gains, CHROMA_DC) + from_lane(gains, CHROMA_DC + 1) - 3 * bit_price;
     const auto luma = per_lane([&](int lane) { return intra ? by_sixteen[lane] : by_four[lane]; });
-    const auto kept = sum_over(per_lane([&](int lane) { return max(luma[lane], 0); }), 12);
+    const auto kept = sums_of(12, [&](int lane) { return max(luma[lane], 0); });
     const bool nothing = !intra && from_lane(kept, 0) + max(chroma, 0) <= (skippable ? 8 * bit_price : 0);
     each_lane([&](int lane) {
         const int gain = lane < CHROMA ? luma[lane] : lane < BLOCKS ? min(chroma_ac, chroma) : chroma;
@@ -134,11 +134,8 @@ INLINE void store_residual(const Job& job, Spot spot, const Residual& memory, co
                            const Coded& coded) {
     // Each block's count of bits may be 10 short, as its table was guessed, and a header takes up to 250.
     constexpr int MOST_BITS = 32 * SLOT_WORDS - 10 * CODED_BLOCKS - 250;
-    const bool raw = sum_of([&](int lane) {
-                         return lane >= CODED_BLOCKS             ? 0
-                                : coded.outcomes[lane].overflows ? MOST_BITS + 1
-                                                                 : coded.outcomes[lane].bits;
-                     }) > MOST_BITS;
+    const int bits = sum_of([&](int lane) { return lane < CODED_BLOCKS ? coded.outcomes[lane].bits : 0; });
+    const bool raw = bits > MOST_BITS || lanes_where([&](int lane) { return coded.outcomes[lane].overflows; });
     each_lane([&](int lane) {
         if (lane >= CODED_BLOCKS) return;
         Macroblock& macroblock = job.macroblocks[spot.index];
@@ -148,10 +145,7 @@ INLINE void store_residual(const Job& job, Spot spot, const Residual& memory, co
             if (lane == 0) macroblock.kind = I_PCM;
             if (lane < 4) macroblock.vectors[lane] = INTRA;
         } else if (coded.outcomes[lane].present) {
-            Levels levels;
-            UNROLL for (int i = 0; i < 8; i++) levels.pairs[i] =
-                reinterpret_cast<const u32*>(memory.drafts[lane].levels)[i];
-            job.levels[spot.index * CODED_BLOCKS + lane] = levels;
+            job.levels[spot.index * CODED_BLOCKS + lane] = memory.drafts[lane].packed();
         }
     });
 }

@@ -49,11 +49,9 @@ struct Search {
     // Each half of the warp keeps its own best.
     template <class Choose> INLINE void attempt(Choose choose) {
         const auto vectors = per_lane(choose);
-        const auto distortions =
-            sum_over(per_lane([&](int lane) {
-                         return targets[lane].cost(predict_luma(job, spot, lane % 16, vectors[lane]), prices);
-                     }),
-                     partition_lanes());
+        const auto distortions = sums_of(partition_lanes(), [&](int lane) {
+            return targets[lane].cost(predict_luma(job, spot, lane % 16, vectors[lane]), prices);
+        });
         each_lane([&](int lane) {
             const int cost = distortions[lane] + price(lane, vectors[lane]);
             if (cost < costs[lane] && in_reach(job, vectors[lane])) costs[lane] = cost, best[lane] = vectors[lane];
@@ -85,8 +83,9 @@ struct Search {
                 attempt([&](int lane) { return lane < 16 ? centres[lane] - stride : centres[lane] + stride; });
             }
             join_halves();
-            if (round == rounds || !lanes_where([&](int lane) { return best[lane] != centres[lane]; }))
+            if (round == rounds || !lanes_where([&](int lane) { return best[lane] != centres[lane]; })) {
                 step /= 2, round = 0;
+            }
         }
     }
 
@@ -111,16 +110,18 @@ INLINE Vector guess(const Job& job, Spot spot, int quarter) {
 // Lists vectors that are worth a try, and returns a bit for each that differs from those before it.
 INLINE u32 list_seeds(const Job& job, Spot spot, Vector predicted, Vector skip, Vector* seeds) {
     each_lane([&](int lane) {
-        if (lane >= SEEDS) return;
-        const int dx = (lane == 3 || lane == 7) - (lane == 4), dy = (lane == 5) - (lane == 6 || lane == 7);
-        const Spot near = spot_at(job, clamp(spot.x + dx, 0, job.columns - 1), clamp(spot.y + dy, 0, job.rows - 1));
-        // Its own coarse vector, and the two next nearest.
-        const int x = spot.x + (lane == 9) * (spot.x % 2 * 2 - 1), y = spot.y + (lane == 10) * (spot.y % 2 * 2 - 1);
-        seeds[lane] = lane == 0 || (lane >= 8 && job.pass) ? skip
-                      : lane == 1                          ? predicted
-                      : lane < 8                           ? guess(job, near, 0)
-                      : lane < 11                          ? job.coarse[coarse_index(job, x, y)]
-                                                           : 0;
+        if (lane < 2) {
+            seeds[lane] = lane ? predicted : skip;
+        } else if (lane < 8) {
+            // Its own guess, and those to the right, left, below, above, and above right.
+            const int dx = (lane == 3 || lane == 7) - (lane == 4), dy = (lane == 5) - (lane >= 6);
+            const int x = clamp(spot.x + dx, 0, job.columns - 1), y = clamp(spot.y + dy, 0, job.rows - 1);
+            seeds[lane] = guess(job, spot_at(job, x, y), 0);
+        } else if (lane < SEEDS) {
+            // In the first pass only: the three nearest coarse vectors, and standing still.
+            const int x = spot.x + (lane == 9) * (spot.x % 2 * 2 - 1), y = spot.y + (lane == 10) * (spot.y % 2 * 2 - 1);
+            seeds[lane] = job.pass ? skip : lane < 11 ? job.coarse[coarse_index(job, x, y)] : 0;
+        }
     });
     return lanes_where([&](int lane) {
         bool is_new = lane < SEEDS;
@@ -132,8 +133,9 @@ INLINE u32 list_seeds(const Job& job, Spot spot, Vector predicted, Vector skip, 
 // The source stands in for the neighbours, which are not rebuilt yet.
 INLINE int estimate_intra(const Search& search, Surround& surround) {
     surround.load(search.job, search.job.source, search.spot);
-    const int cost =
-        surround.best_luma(search.spot, search.targets, search.prices) / 4 / 16 * 15 + 12 * search.prices.bit;
+    const int best = surround.best_luma(search.spot, search.targets, search.prices) / 4;
+    // The second transform of its DCs will gain a little, and its header is long.
+    const int cost = best / 16 * 15 + 12 * search.prices.bit;
     // Intra macroblocks that touch must wait for each other. Some diagonals are wary of them, to cut long chains.
     return search.job.preset != BEST && (search.spot.x + search.spot.y) % 12 < 2 ? min(2 * cost, NEVER) : cost;
 }
@@ -160,9 +162,8 @@ INLINE void search_partitions(Search& search, const Neighbours& neighbours, Sear
         const bool quarters = shape == P_8X8;
         search.attempt([&](int lane) {
             if (quarters) return lane < 16 ? whole : search.predicted[lane];
-            return memory.quarters[(lane % 16 / 4 & (shape == P_16X8 ? 2 : 1)) | (lane < 16         ? 0
-                                                                                  : shape == P_16X8 ? 1
-                                                                                                    : 2)];
+            const int along = shape == P_16X8 ? 1 : 2, quarter = lane % 16 / 4;
+            return memory.quarters[lane < 16 ? quarter & ~along : quarter | along];
         });
         search.try_seeds(memory.seeds, quarters ? seeds : 0);
         const bool best = job.preset == BEST;

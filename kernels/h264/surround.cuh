@@ -78,11 +78,9 @@ struct Surround {
     INLINE int best_luma(Spot spot, const PerLane<Target>& targets, const Prices& prices) const {
         int best = 4 * NEVER;
         NO_UNROLL for (int first = 0; first < 4; first += 2) {
-            const auto costs =
-                sum_over(per_lane([&](int lane) {
-                             return targets[lane].cost(predict<16>(spot, lane % 16, first + lane / 16), prices);
-                         }),
-                         15);
+            const auto costs = sums_of(15, [&](int lane) {
+                return targets[lane].cost(predict<16>(spot, lane % 16, first + lane / 16), prices);
+            });
             UNROLL for (int half = 0; half < 2; half++) {
                 const int mode = first + half,
                           cost = from_lane(costs, 16 * half) + prices.bit * unsigned_bits(1 + mode);

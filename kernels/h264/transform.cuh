@@ -63,6 +63,16 @@ template <int HALVE> INLINE void butterflies(Coefficients& values) {
 struct Draft {
     alignas(4) s16 levels[16];
     s16 errors[16], unused[2];
+
+    INLINE Levels packed() const {
+        Levels packed;
+        UNROLL for (int i = 0; i < 8; i++) packed.pairs[i] = reinterpret_cast<const u32*>(levels)[i];
+        return packed;
+    }
+
+    INLINE void unpack(const Levels& packed) {
+        UNROLL for (int i = 0; i < 8; i++) reinterpret_cast<u32*>(levels)[i] = packed.pairs[i];
+    }
 };
 
 struct Outcome {
@@ -104,8 +114,9 @@ INLINE void economise_roughly(Outcome& outcome, const Codes& codes, Context cont
     const int sixteenths = count * (24 + 2 * (fine_log(outcome.magnitude | !count) - fine_log(count | !count))) +
                            16 * min(zeros, 3 * count + 3);
     outcome.bits = (codes.tokens[context.table][count][min(count, 2)] >> 8) + 1 + sixteenths / 16;
-    if (outcome.error_without + bit_price * empty_bits <= outcome.cost(bit_price))
+    if (outcome.error_without + bit_price * empty_bits <= outcome.cost(bit_price)) {
         outcome.drop(), outcome.bits = empty_bits;
+    }
 }
 
 // Counts the bits, and gives up whatever is not worth its own: single steps if `thorough`, and then the whole block.
@@ -127,8 +138,9 @@ INLINE void economise(Outcome& outcome, Draft& draft, const Codes& codes, Contex
         }
     }
     const int empty_bits = codes.tokens[context.table][0][0] >> 8;
-    if (outcome.error_without + bit_price * empty_bits <= outcome.cost(bit_price))
+    if (outcome.error_without + bit_price * empty_bits <= outcome.cost(bit_price)) {
         outcome.drop(), outcome.bits = empty_bits;
+    }
 }
 
 INLINE Coefficients dequantise(const Draft& draft, u32 present, const Quantiser& quantiser) {
