@@ -13,8 +13,8 @@ const MAX_QP: u8 = 51;
 const MAX_COARSENESS: f64 = 69.0;
 /// Every later picture gains from a keyframe's quality, so its QP is lower by this much.
 const KEYFRAME_BOOST: f64 = 3.0;
-/// The QP that gives about the PSNR of x264 at a CRF is higher by this much.
-const QP_OVER_QUALITY: f64 = 2.0;
+/// x264 at a CRF has the PSNR of a QP about 7 higher. It spends its bits where eyes look, which this makes up for.
+const QP_OVER_QUALITY: f64 = 5.0;
 /// Bits halve when the QP rises by this much.
 const HALVING: f64 = 5.5;
 /// In seconds: how soon a debt is paid back, and how long weights are remembered.
