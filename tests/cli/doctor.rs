@@ -15,7 +15,7 @@ fn a_machine_with_no_gpu_is_healthy_and_is_told_what_it_lacks() {
 
     assert_eq!((run.status, &*run.stderr), (Some(0), ""));
     assert!(matches!(finding(&run, "driver"), ("no", why) if why.contains("NVIDIA driver") && why.ends_with(')')));
-    for subject in ["kernels", "NVENC H.264", "NVENC AV1", "NVDEC H.264", "h264_nvenc"] {
+    for subject in ["kernels", "NVENC H.264", "NVENC AV1", "NVDEC H.264", "CUDA H.264", "h264_nvenc"] {
         assert_eq!(finding(&run, subject), ("no", "see driver"));
     }
     for subject in ["libx264", "libx265", "libsvtav1"] {
@@ -31,7 +31,7 @@ fn a_gpu_converts_and_decodes() {
     let run = Studio::new().vidlane("doctor");
     println!("{}", run.stdout);
     assert_eq!(run.status, Some(0), "{run:#?}");
-    for subject in ["driver", "GPU 0", "kernels", "NVDEC H.264", "libx264"] {
+    for subject in ["driver", "GPU 0", "kernels", "NVDEC H.264", "CUDA H.264", "libx264"] {
         assert_eq!(finding(&run, subject).0, "ok", "{subject}");
     }
 }

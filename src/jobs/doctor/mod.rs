@@ -82,6 +82,7 @@ pub fn examine(
             doctor.tell(software, trial.round_trip(best, |output| output.encoder(software)))?.then_some(software);
         working.extend(hardware.or(software).map(|encoder| (codec, encoder)));
     }
+    doctor.tell("CUDA H.264", gpu().and_then(|gpu| trial.round_trip(gpu, |output| output.encoder("cuda"))))?;
     doctor.tell("h264_nvenc", gpu().and_then(|gpu| trial.round_trip(gpu, |output| output.encoder("h264_nvenc"))))?;
     doctor.tell("ffv1", trial.lossless(best, |output| output.encoder("ffv1")))?;
 
