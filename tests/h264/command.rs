@@ -107,6 +107,11 @@ fn the_benchmark_reports_every_encoder_and_draws_them() {
     assert!(size("cuda best") < size("x264 ultrafast") && size("x264 superfast, no B-frames") == 0.0);
     assert!(rows.len() == 8 && report["paced"][0]["p99_ms"].as_f64().unwrap() > 0.0 && plot.starts_with(b"<svg"));
 
+    let run = studio.vidlane("bench encode in.mp4 --cameras 2 --seconds 0.5 --backend cpu --json");
+    let row = serde_json::from_str::<Value>(&run.stdout).unwrap()["cameras"][0].take();
+    assert!(row["encoder"] == "libx264" && row["cameras"] == 2, "{row}");
+
+    studio.vidlane("bench encode --size 97x64 --backend cpu").assert_fails(2, "must be even");
     studio.ffmpeg("-i in.mp4 -pix_fmt yuv444p in.y4m");
     studio.vidlane("bench encode in.y4m --backend cpu").assert_fails(1, "8-bit 4:2:0");
 }

@@ -108,7 +108,7 @@ pub fn hard_case(seed: u64) -> (Clip, EncodeRequest) {
             1 => 255 * random.u8(..2),
             2 => level,
             3 => 255 * (sample / 8 % 2),
-            4 if place % width as usize / 24 % 2 == 0 => random.u8(..),
+            4 if (place % width as usize / 24).is_multiple_of(2) => random.u8(..),
             5 => sample.saturating_add(random.u8(..=level / 8)),
             _ => sample,
         })

@@ -65,7 +65,11 @@ struct EncodeArgs {
     #[arg(long, value_name = "N", default_value = "16", value_parser = count(256))]
     streams: usize,
 
-    /// How long each speed is timed
+    /// Record so many paced cameras that show the first clip to temporary files, in place of the comparison
+    #[arg(long, value_name = "N", value_parser = count(1024), conflicts_with = "streams")]
+    cameras: Option<usize>,
+
+    /// How long each speed is timed, or the cameras record
     #[arg(long, default_value = "1", value_parser = window)]
     seconds: Duration,
 
@@ -213,8 +217,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
             common.run(terminal, |session| cameras::run(&settings, session))
         }
         Command::Kernels(args) => kernels::run(&args, terminal),
-        Command::Encode(EncodeArgs { clips, size, frames, streams, seconds, common }) => {
-            let settings = encode::Settings { clips, size, frames, streams, window: seconds };
+        Command::Encode(EncodeArgs { clips, size, frames, streams, cameras, seconds, common }) => {
+            let settings = encode::Settings { clips, size, frames, streams, window: seconds, cameras };
             common.run(terminal, |session| encode::run(&settings, session))
         }
     }

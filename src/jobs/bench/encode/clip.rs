@@ -13,6 +13,7 @@ use crate::video::{PixelFormat, Size, VideoFormat};
 
 pub struct Clip {
     pub name: String,
+    /// Even.
     pub size: Size,
     /// I420, with no padding.
     pub frames: Vec<Vec<u8>>,
@@ -29,9 +30,10 @@ impl Clip {
         while clip.frames.len() < frames {
             let Some(decoded) = reader.advance(&mut drop)? else { break };
             let VideoFormat { pixels, size, .. } = decoded.input.format();
-            let fits = pixels == PixelFormat::I420 && (clip.frames.is_empty() || size == clip.size);
+            let is_even = (size.width | size.height).is_multiple_of(2);
+            let fits = pixels == PixelFormat::I420 && is_even && (clip.frames.is_empty() || size == clip.size);
             let Some(planes) = decoded.frame(0).view(pixels, size).ok().filter(|_| fits) else {
-                return Err(Error::input(path, "it must be 8-bit 4:2:0 of one size (transcode it to .y4m first)"));
+                return Err(Error::input(path, "it must be 8-bit 4:2:0 of one even size (transcode it to .y4m first)"));
             };
             clip.size = size;
             clip.frames.push(planes.iter().flat_map(|plane| plane.iter()).collect::<Vec<_>>().concat());
@@ -78,8 +80,8 @@ impl Clip {
             |index, mut planes| {
                 let (luma, chroma) = self.frames[index].split_at(width * height);
                 luma.chunks(width).enumerate().for_each(|(y, row)| planes[0].row(y).copy_from_slice(row));
-                for (number, row) in chroma.chunks(width.div_ceil(2)).enumerate() {
-                    let (component, y) = (number / height.div_ceil(2), number % height.div_ceil(2));
+                for (number, row) in chroma.chunks(width / 2).enumerate() {
+                    let (component, y) = (number / (height / 2), number % (height / 2));
                     if pixels == PixelFormat::Nv12 {
                         planes[1].row(y).chunks_mut(2).zip(row).for_each(|(pair, &sample)| pair[component] = sample);
                     } else {
@@ -88,6 +90,21 @@ impl Clip {
                 }
             },
         )
+    }
+
+    /// The frames as a camera would send them, with no padding.
+    pub fn to_uyvy(&self) -> Vec<Vec<u8>> {
+        let (width, height) = (self.size.width as usize, self.size.height as usize);
+        let pack = |frame: &Vec<u8>| {
+            let (luma, chroma) = frame.split_at(width * height);
+            let (cb, cr) = chroma.split_at(chroma.len() / 2);
+            let pairs = luma.chunks(2).enumerate().flat_map(|(pair, luma)| {
+                let place = pair / width * (width / 2) + pair % (width / 2);
+                [cb[place], luma[0], cr[place], luma[1]]
+            });
+            pairs.collect()
+        };
+        self.frames.par_iter().map(pack).collect()
     }
 
     /// The mean of the frames' luma PSNRs, in dB.

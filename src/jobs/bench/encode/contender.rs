@@ -15,7 +15,7 @@ use crate::stage::{Backend, EncodeRequest, Encoder, Picture};
 use crate::video::{PixelFormat, Rational, VideoFormat};
 use crate::{av, h264};
 
-/// Frames a second, and from one keyframe to the next.
+/// Frames a second.
 pub const RATE: u32 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,12 +45,12 @@ impl Course {
     pub fn new(clip: &Clip, backend: Arc<dyn Backend>, pixels: PixelFormat) -> Result<Self> {
         Ok(Self { pictures: clip.surfaces(&*backend, pixels)?, backend, format: clip.format() })
     }
+}
 
-    /// The clip plays forwards and backwards for ever, so that it has no cut.
-    fn picture(&self, index: i64) -> Picture {
-        let last = self.pictures.len() - 1;
-        self.pictures[last - last.abs_diff(index as usize % (2 * last).max(1))].clone()
-    }
+/// Plays a clip forwards and backwards for ever, so that it has no cut.
+pub fn there_and_back<T>(frames: &[T], index: usize) -> &T {
+    let last = frames.len() - 1;
+    &frames[last - last.abs_diff(index % (2 * last).max(1))]
 }
 
 impl Contender {
@@ -62,15 +62,15 @@ impl Contender {
         }
     }
 
-    /// `streams` share the cores.
-    pub fn open(self, course: &Course, qp: u8, streams: usize) -> Result<Box<dyn Encoder>> {
+    /// `streams` share the cores. A keyframe comes every so many seconds.
+    fn open(self, course: &Course, qp: u8, streams: usize, keyframe_seconds: u64) -> Result<Box<dyn Encoder>> {
         let mut request = EncodeRequest {
             format: course.format,
             rate: Rational::new(RATE, 1),
             codec: Some(Codec::H264),
             settings: Encoding {
                 rate_control: RateControl::Qp(qp),
-                keyframe_interval: Duration::from_secs(1),
+                keyframe_interval: Duration::from_secs(keyframe_seconds),
                 threads: (streams > 1).then(|| super::cores().div_ceil(streams)),
                 ..Encoding::default()
             },
@@ -92,7 +92,7 @@ impl Contender {
 
     /// Encodes the clip and decodes it again, and returns its size in bytes and its luma PSNR.
     pub fn size_and_psnr(self, course: &Course, clip: &Clip, qp: u8, stop: &Signal) -> Result<(f64, f64)> {
-        let (mut encoder, mut coded) = (self.open(course, qp, 1)?, Vec::new());
+        let (mut encoder, mut coded) = (self.open(course, qp, 1, 1)?, Vec::new());
         for (index, picture) in (0..).zip(&course.pictures) {
             stop.check()?;
             encoder.encode(picture.clone(), index, false, &mut coded)?;
@@ -114,9 +114,9 @@ impl Contender {
     pub fn speed(self, course: &Course, qp: u8, streams: usize, window: Duration, stop: &Signal) -> Result<Speed> {
         let (counts, done) = ((0..streams).map(|_| AtomicU64::new(0)).collect::<Vec<_>>(), Signal::default());
         let run = |count: &AtomicU64| {
-            let (mut encoder, mut coded) = (self.open(course, qp, streams)?, Vec::new());
+            let (mut encoder, mut coded) = (self.open(course, qp, streams, 1)?, Vec::new());
             (0..).take_while(|_| !done.is_raised()).try_for_each(|index| {
-                encoder.encode(course.picture(index), index, false, &mut coded)?;
+                encoder.encode(there_and_back(&course.pictures, index as usize).clone(), index, false, &mut coded)?;
                 count.fetch_add(coded.drain(..).count() as u64, Relaxed);
                 Ok(())
             })
@@ -145,14 +145,21 @@ impl Contender {
         })
     }
 
-    /// Paces one stream, and times each frame from when it was due to its packet.
-    pub fn latencies(self, course: &Course, qp: u8, frames: u32, stop: &Signal) -> Result<Latencies> {
-        let (mut encoder, mut coded) = (self.open(course, qp, 1)?, Vec::new());
+    /// Paces one stream as the recorder would, and times each frame from when it was due to its packet.
+    pub fn latencies(self, course: &Course, qp: u8, length: Duration, stop: &Signal) -> Result<Latencies> {
+        // Whole runs from keyframe to keyframe, so that those slow frames have their true share.
+        let frames = (length.as_secs_f64() / 2.0).ceil() as u32 * 2 * RATE;
+        let (mut encoder, mut coded) = (self.open(course, qp, 1, 2)?, Vec::new());
         let start = Instant::now();
         let time = |index: u32| {
             let due = start + Duration::from_secs((index + 1).into()) / RATE;
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            encoder.encode(course.picture(index.into()), index.into(), false, &mut coded)?;
+            encoder.encode(
+                there_and_back(&course.pictures, index as usize).clone(),
+                index.into(),
+                false,
+                &mut coded,
+            )?;
             encoder.idle(&mut coded)?;
             if coded.pop().is_none() {
                 return Err(Error::encoder(&self.name(), "it held a picture back"));

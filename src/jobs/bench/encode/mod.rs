@@ -2,6 +2,7 @@
 //!
 //! The encoders run alone, on surfaces that are ready where each wants them.
 
+mod cameras;
 mod clip;
 mod contender;
 mod curve;
@@ -19,8 +20,8 @@ use super::report::{Cell, Table};
 use super::{Latencies, Report, Session, cores};
 use crate::config::Preset;
 use crate::cpu::CpuBackend;
-use crate::engine::Contexts;
-use crate::error::Result;
+use crate::engine::{Contexts, Engine};
+use crate::error::{Error, Result};
 use crate::os::Signal;
 use crate::stage::Backend;
 use crate::video::{PixelFormat, Size};
@@ -41,6 +42,8 @@ pub struct Settings {
     pub frames: usize,
     pub streams: usize,
     pub window: Duration,
+    /// Records so many cameras for the window, in place of the comparison.
+    pub cameras: Option<usize>,
 }
 
 struct Row {
@@ -62,17 +65,34 @@ pub fn curve(contender: Contender, course: &Course, clip: &Clip, stop: &Signal) 
 }
 
 pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
-    let Settings { frames, streams, window, .. } = *settings;
-    let (engine, stop) = (session.engine(Contexts::Shared)?, session.stop);
+    let (engine, frames, stop) = (session.engine(Contexts::Shared)?, settings.frames, session.stop);
     let mut report = Report::new("encode", &engine);
     let mut clips = settings.clips.iter().map(|path| Clip::read(path, frames, stop)).collect::<Result<Vec<_>>>()?;
     if clips.is_empty() {
+        if !(settings.size.width | settings.size.height).is_multiple_of(2) {
+            return Err(Error::config("size", format!("{}: both sides must be even", settings.size)));
+        }
         clips.push(Clip::drawn(settings.size, frames, 1, [2.6, -0.4]));
         report.notes.push("drawn pictures say little about size: name clips of your own.".into());
     }
     let described = clips.iter().map(|clip| format!("{} ({}, {} frames)", clip.name, clip.size, clip.frames.len()));
     report.setting.push(("clips", described.collect::<Vec<_>>().join(", ")));
 
+    match settings.cameras {
+        Some(cameras) => cameras::run(&engine, &clips[0], cameras, settings.window, session, &mut report)?,
+        None => compare(&engine, &clips, settings, session, &mut report)?,
+    }
+    Ok(report)
+}
+
+fn compare(
+    engine: &Engine,
+    clips: &[Clip],
+    settings: &Settings,
+    session: &Session<'_>,
+    report: &mut Report,
+) -> Result<()> {
+    let (streams, window, stop) = (settings.streams, settings.window, session.stop);
     let has_cuda = engine.uses_gpu() || cfg!(feature = "host-kernels");
     if !engine.uses_gpu() {
         let instead = if has_cuda { "its kernels run on one core for each stream" } else { "only x264 runs" };
@@ -85,7 +105,7 @@ pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
 
     let mut paced = Table::new(
         "paced",
-        format!("One stream at {RATE} fps: ms from surface to packet"),
+        format!("One stream at {RATE} fps, with a keyframe every 2 s: ms from surface to packet"),
         &[("encoder", "encoder"), ("p50_ms", "p50"), ("p99_ms", "p99"), ("max_ms", "max")],
     );
     let (mut done, steps) = (0.0, (rows.len() * (clips.len() + 2)) as f64);
@@ -111,20 +131,19 @@ pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
                 step(format!("{name}: speed of {streams}"))?;
                 speeds.push(contender.speed(course, TIMED_QP, streams, window, stop)?);
             }
-            if is_cuda {
-                let frames = (4.0 * window.as_secs_f64() * f64::from(RATE)).ceil() as u32;
-                let latencies = contender.latencies(course, TIMED_QP, frames, stop)?;
+            if *contender == Contender::Cuda(Preset::Fast) {
+                let latencies = contender.latencies(course, TIMED_QP, 10 * window, stop)?;
                 let [p50, p99, max] = [50, 99, 100].map(|percent| Cell::Number(latencies.percentile(percent), 2));
                 paced.add([name.as_str().into(), p50, p99, max]);
             }
         }
     }
 
-    report.tables = vec![summary(&rows, streams), sizes(&rows, &clips)];
+    report.tables = vec![summary(&rows, streams), sizes(&rows, clips)];
     report.tables.extend(has_cuda.then_some(paced));
     report.charts.push(chart(&rows, streams, &format!("H.264 at {}, on {}", clips[0].size, engine.short_name())));
     report.verdict = verdict(&rows, streams);
-    Ok(report)
+    Ok(())
 }
 
 fn summary(rows: &[Row], streams: usize) -> Table {
