@@ -2,8 +2,14 @@
 # Installs what is missing on Debian or Ubuntu, saying so first. The other scripts source this.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-# shellcheck disable=SC2034 # It is for the scripts that source this.
-target=${CARGO_TARGET_DIR:-$root/target}
+# shellcheck disable=SC2034 # These are for the scripts that source this.
+{
+    target=${CARGO_TARGET_DIR:-$root/target}
+    # Whatever builds with these shares the tests' build.
+    all_features=(--features "host-kernels,queue")
+    # This builds vidlane in a quarter of the time, on the same dependencies.
+    unoptimised=(--config profile.dev.package.vidlane.opt-level=0 --config profile.dev.package.vidlane.debug=false)
+}
 
 fail() {
     echo "error: $*" >&2
