@@ -7,6 +7,8 @@
 #[path = "../src/stage/readers.rs"]
 mod readers;
 
+use std::rc::Rc;
+
 use loom::cell::UnsafeCell;
 use loom::sync::{self, Arc, Mutex};
 use loom::thread;
@@ -33,7 +35,8 @@ impl Pool {
 /// Two threads read a frame, one of them through a further reference, while a camera waits for the slot.
 fn check(let_go: fn(&Readers, Slot) -> Option<Slot>) {
     loom::model(move || {
-        let pool = std::sync::Arc::new(Pool::default());
+        // Loom runs its threads on this one, and needn't explore this count.
+        let pool = Rc::new(Pool::default());
         let read = move |pool: &Pool, slot: Slot| {
             // SAFETY: nobody writes a slot that has a reader, which is what loom checks.
             assert_eq!(slot.with(|frame| unsafe { *frame }), 7);

@@ -128,7 +128,7 @@ impl EncodeStage {
             self.predecessor.recv().ok().and_then(|mut baton| self.carry(&mut baton, &mut *encoder).then_some(baton));
         // The sinks can end their files, or start the next, while the encoder closes.
         let Self { control, jobs, successor, surfaces, .. } = self;
-        drop(baton.map(move |baton| successor.send(baton)));
+        baton.into_iter().for_each(move |baton| drop(successor.send(baton)));
         let closed = contain_panic(PLACE, || {
             drop(encoder);
             Ok(())

@@ -111,7 +111,8 @@ impl Feed {
     pub fn with_input(&self, input: Input) -> Result<Self> {
         input.check_after(&self.control.first_input)?;
         let (source, targets) = (Source::new(input)?, self.control.targets.lock().clone());
-        // Here, so that compiling a kernel neither holds up the frames in the queue nor, if it fails, ends the pipeline.
+        // Here, so that compiling a kernel neither holds up the frames in the queue nor, if it fails, ends the
+        // pipeline.
         let route = Route::new(&source, targets, self.backend())?;
         *source.idle_route.lock() = Some(route);
         Ok(Self::new(self.control.clone(), Arc::new(source)))
@@ -167,7 +168,9 @@ impl Feed {
             } else if source.input.when_full == WhenFull::DropNewest {
                 return Err(Refused::Full);
             }
-            self.control.evict(entrance.oldest.try_recv().map_err(|_| Refused::Full)?);
+            // If the queue has been emptied meanwhile, that may have freed a slot.
+            let Ok(oldest) = entrance.oldest.try_recv() else { return source.slots.try_take().ok_or(Refused::Full) };
+            self.control.evict(oldest);
         }
     }
 

@@ -115,8 +115,8 @@ fn memory_is_pinned_until_it_is_dropped_and_refused_in_the_wrong_place() {
     let (engine, bytes) = (engine(gpu()), vec![0u8; 1 << 20]);
     let context = engine.context().unwrap();
     let (device, pinned) = (DeviceBuffer::new(context, 4096).unwrap(), PinnedBuffer::new(context, 4096).unwrap());
-    // SAFETY: the driver only looks the address up.
     let is_pinned = |start: *const u8| {
+        // SAFETY: the driver only looks the address up.
         context.run("look", || unsafe { sys::cuMemHostGetFlags(&mut 0, start.cast_mut().cast()) }).is_ok()
     };
     // SAFETY: all the memory outlives its buffers, and no frame is pushed.
