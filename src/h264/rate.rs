@@ -20,8 +20,8 @@ const HALVING: f64 = 5.5;
 /// In seconds: how soon a debt is paid back, and how long weights are remembered.
 const PAYBACK: f64 = 0.8;
 const MEMORY: f64 = 0.4;
-/// The weight of a unit of effort in natural footage, for a picture and for a keyframe. Only the first ones need it.
-const USUAL_YIELDS: [f64; 2] = [25.0, 30.0];
+/// A keyframe's weight for each unit of effort, in natural footage. Only a scene's first needs it.
+const USUAL_YIELD: f64 = 25.0;
 
 /// The decoder's buffer, which a stream with a bit rate never overflows unless even the coarsest QP is too fine.
 #[derive(Clone, Copy)]
@@ -112,8 +112,8 @@ pub struct Budget {
     /// Bits in the buffer, and bits spent beyond the rate.
     level: f64,
     debt: f64,
-    /// The weight of a unit of effort, for a picture and for a keyframe.
-    yields: [f64; 2],
+    /// The latest keyframe's weight for each unit of effort.
+    keyframe_yield: f64,
     /// The mean weight of the recent pictures that aren't keyframes, and how many it is of.
     weight: f64,
     weighed: f64,
@@ -132,7 +132,7 @@ impl Budget {
             least_effort: 4.0 * f64::from(Extent::of(request.format.size).macroblocks()),
             level: 0.0,
             debt: 0.0,
-            yields: USUAL_YIELDS,
+            keyframe_yield: USUAL_YIELD,
             weight: 0.0,
             weighed: 0.0,
             latest_qp: None,
@@ -147,12 +147,8 @@ impl Budget {
         self.latest_qp = self.latest_qp.map(|qp| qp + qp_for(1.0, scale));
     }
 
-    fn effort(&self, Outlook { keyframe, effort }: Outlook) -> f64 {
-        f64::from(if keyframe { effort.intra } else { effort.inter }) + self.least_effort
-    }
-
-    fn expected_weight(&self, outlook: Outlook) -> f64 {
-        self.yields[usize::from(outlook.keyframe)] * self.effort(outlook)
+    fn intra_effort(&self, outlook: Outlook) -> f64 {
+        f64::from(outlook.effort.intra) + self.least_effort
     }
 
     /// The most bits that one picture should take. More would be a debt that shows in the mean of ten seconds.
@@ -162,17 +158,21 @@ impl Budget {
     }
 
     fn choose(&mut self, outlook: Outlook) -> f64 {
-        let keyframe_weight = self.expected_weight(Outlook { keyframe: true, ..outlook }) * step(KEYFRAME_BOOST);
-        let is_new_scene = outlook.keyframe && outlook.effort.inter > outlook.effort.intra / 2;
-        if is_new_scene && self.keyframe_distance > 1.0 || self.latest_qp.is_none() {
-            (self.weight, self.weighed, self.latest_qp) = (keyframe_weight / 6.0, 0.0, None);
+        let is_cut = outlook.keyframe && outlook.effort.inter > outlook.effort.intra / 2;
+        if is_cut && self.keyframe_distance > 1.0 {
+            (self.keyframe_yield, self.latest_qp) = (USUAL_YIELD, None);
+        }
+        let keyframe_weight = self.keyframe_yield * self.intra_effort(outlook) * step(KEYFRAME_BOOST);
+        if self.latest_qp.is_none() {
+            (self.weight, self.weighed) = (keyframe_weight / 6.0, 0.0);
         }
         let mean_weight = self.weight + (keyframe_weight - self.weight) / self.keyframe_distance;
         let mean_bits = self.bitrate / self.pictures_a_second * (1.0 - self.debt / self.payback()).clamp(0.2, 2.0);
         let qp = qp_for(mean_weight, mean_bits);
         // Quality that jumps about looks worse than it measures.
-        let qp = self.latest_qp.map_or(qp, |latest| qp.clamp(latest - 1.0, latest + 3.0));
-        (qp - boost(outlook.keyframe)).max(qp_for(self.expected_weight(outlook), self.allowance()))
+        let qp =
+            self.latest_qp.map_or(qp, |latest| qp.clamp(latest - f64::max(1.0, (latest - qp) / 4.0), latest + 3.0));
+        if outlook.keyframe { qp.max(qp_for(keyframe_weight, self.allowance())) - KEYFRAME_BOOST } else { qp }
     }
 
     /// The debt, in bits, that would take every bit to pay.
@@ -191,10 +191,9 @@ impl Budget {
             );
         }
 
-        let seen = weight / self.effort(outlook);
-        let known = &mut self.yields[usize::from(outlook.keyframe)];
-        *known = if outlook.keyframe { seen } else { (*known + seen) / 2.0 };
-        if !outlook.keyframe {
+        if outlook.keyframe {
+            self.keyframe_yield = weight / self.intra_effort(outlook);
+        } else {
             self.weighed = (self.weighed + 1.0).min(1.0 + MEMORY * self.pictures_a_second);
             self.weight += (weight - self.weight) / self.weighed;
         }

@@ -62,6 +62,15 @@ fn noise_after_a_still_scene_overflows_no_buffer() {
 }
 
 #[test]
+fn motion_after_a_still_scene_gets_its_bits_at_once() {
+    let mut clip = landscape(128, 80, FPS, 1);
+    clip.frames.splice(..0, vec![clip.frames[0].clone(); 12]);
+    let packets = packets(&clip, &request(&clip, RateControl::ConstantBitrate(40_000), Preset::Fast));
+    let moving = bits(&packets[12..]);
+    assert!((30_000.0..50_000.0).contains(&moving), "{moving} bits in the first second");
+}
+
+#[test]
 fn the_rate_can_change_while_it_runs() {
     let clip = landscape(128, 80, 450, 1);
     let request = request(&clip, RateControl::ConstantBitrate(40_000), Preset::Fast);
