@@ -10,7 +10,8 @@ use crate::shelf::*;
 
 #[test]
 fn no_frame_is_lost_or_doubled_at_a_cut() {
-    let cases: [(SegmentFormat, fn(Output) -> Output); 5] = [
+    type Settings = fn(Output) -> Output;
+    let cases: [(SegmentFormat, Settings); 5] = [
         (SegmentFormat::Mp4, |it| it),
         (SegmentFormat::Matroska, |it| it),
         (SegmentFormat::Mp4, |it| it.b_frames(3).keyframe_interval(Duration::from_millis(300))),
