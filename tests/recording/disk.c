@@ -3,7 +3,7 @@
 //   $DISK/full      while this exists, writes are torn and then fail
 //   $DISK/stalled   while this exists, writes and syncs wait
 //   $DISK/slow      while this exists, each sync takes 1.1 s
-//   $DISK/journal   gets "size INODE BYTES" for each sync of a file, and "name INODE PATH" for each entry of a synced folder
+//   $DISK/journal   gets "size INODE BYTES" for each synced file, and "name INODE PATH" for all in a synced folder
 
 #define _GNU_SOURCE
 #include <dirent.h>

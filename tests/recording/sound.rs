@@ -84,9 +84,10 @@ fn pcm_comes_back_bit_for_bit_across_cuts() {
 /// `scripts/soak` sets the hours.
 #[test]
 fn sound_stays_with_the_picture_when_its_clock_is_100_ppm_off() {
-    let hours = std::env::var("VIDLANE_TEST_HOURS").map_or(0.25, |hours| hours.parse().unwrap());
-    let length = (hours * 3600.0) as i64;
-    for (name, ppm) in [("fast.mkv", 100.0), ("slow.mp4", -100.0)] {
+    let hours: f64 = std::env::var("VIDLANE_TEST_HOURS").map_or(0.25, |hours| hours.parse().unwrap());
+    // AAC takes far longer to encode than PCM.
+    for (name, ppm, hours) in [("fast.mkv", 100.0, hours), ("slow.mp4", -100.0, hours.min(1.0))] {
+        let length = (hours * 3600.0) as i64;
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join(name);
         let (feed, pipeline) = try_start(with_mono().rate(1, 1), [Output::file(&path).crash_safe(true)]).unwrap();
