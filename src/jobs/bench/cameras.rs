@@ -108,8 +108,12 @@ pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
             memory,
         ]);
     }
-    let cause = match search.failed.map(load) {
-        Some((of_limit, limit, of_cpu)) => blame(of_limit, limit, of_cpu, workload.encoder.is_some()),
+    let cause = match search.failed {
+        Some(cameras) => {
+            let (of_limit, limit, of_cpu) = load(cameras);
+            let unpaced = fleet.run(Round { paced: false, ..round(cameras) }, session.stop)?.fps;
+            blame(of_limit, limit, of_cpu, cameras as f64 * rate / unpaced, workload.encoder.is_some())
+        }
         None => shortage.map_or("the most that was asked for".into(), str::to_owned),
     };
 
@@ -123,12 +127,14 @@ pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
     Ok(report)
 }
 
-/// What made a trial fail.
-fn blame(of_limit: f64, limit: &str, of_cpu: f64, has_encoder: bool) -> String {
+/// What made a trial fail. `of_unpaced` is its share of what the same pipelines move when they run flat out.
+fn blame(of_limit: f64, limit: &str, of_cpu: f64, of_unpaced: f64, has_encoder: bool) -> String {
     match () {
         () if of_limit >= SATURATED.max(of_cpu) => format!("the {limit} rate"),
         () if of_cpu >= SATURATED => "the CPU".into(),
         () if has_encoder => "the encoder".into(),
+        // Each limit is measured alone, but copies and uploads share the host's memory.
+        () if of_unpaced >= SATURATED => format!("the {limit} rate, which is lower under this load than alone"),
         () => "scheduling delays or other programs, as vidlane filled no resource".into(),
     }
 }
@@ -165,8 +171,10 @@ mod tests {
 
     #[test]
     fn the_fullest_resource_is_blamed() {
-        assert_eq!(blame(0.95, "upload", 0.85, true), "the upload rate");
-        assert_eq!(blame(0.85, "upload", 0.95, true), "the CPU");
-        assert_eq!(blame(0.1, "upload", 0.2, true), "the encoder");
+        assert_eq!(blame(0.95, "upload", 0.85, 1.0, true), "the upload rate");
+        assert_eq!(blame(0.85, "upload", 0.95, 1.0, true), "the CPU");
+        assert_eq!(blame(0.1, "upload", 0.2, 1.0, true), "the encoder");
+        assert!(blame(0.7, "upload", 0.7, 0.95, false).starts_with("the upload rate, which is lower"));
+        assert!(blame(0.3, "upload", 0.3, 0.4, false).starts_with("scheduling delays"));
     }
 }
