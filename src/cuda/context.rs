@@ -18,7 +18,7 @@ pub struct Context {
     gpu: Gpu,
     /// Owns a context made for us alone. Without it, `raw` is the GPU's primary context.
     private: Option<Arc<CudaContext>>,
-    pub(super) modules: Mutex<HashMap<String, Module>>,
+    pub(super) modules: Mutex<HashMap<String, Arc<Mutex<Option<Module>>>>>,
 }
 
 // SAFETY: the driver lets any number of threads use a context and its modules at once.
@@ -81,7 +81,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        for module in std::mem::take(self.modules.get_mut()).into_values() {
+        for module in std::mem::take(self.modules.get_mut()).into_values().filter_map(|slot| slot.lock().take()) {
             // SAFETY: every kernel holds the context, so none is left to launch from the module.
             self.clean_up("unload kernels", || unsafe { result::module::unload(module.0) });
         }

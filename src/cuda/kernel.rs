@@ -1,6 +1,5 @@
 //! Loads embedded PTX, once for each context, and launches its kernels.
 
-use std::collections::hash_map::Entry;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
@@ -21,6 +20,9 @@ pub trait Ptx {
 
 /// A loaded module. Its context unloads it.
 pub(super) struct Module(pub(super) sys::CUmodule);
+
+// SAFETY: a module's handle may be used from any thread.
+unsafe impl Send for Module {}
 
 impl Module {
     /// Compiles PTX with the linker, and loads the result. Loading the PTX itself would compile it under the context's
@@ -65,10 +67,11 @@ impl Kernel {
     /// Finds a module's kernel, first compiling the module if this context hasn't yet.
     pub fn load(context: &Arc<Context>, ptx: &impl Ptx) -> Result<Self> {
         let c_text = |text: String| CString::new(text).expect("PTX and kernel names hold no NUL");
-        // The lock is held while the driver compiles, so that pipelines which open together compile only once.
-        let module = match context.modules.lock().entry(ptx.key()) {
-            Entry::Occupied(loaded) => loaded.get().0,
-            Entry::Vacant(place) => place.insert(Module::load(context, &c_text(ptx.text()))?).0,
+        // Each module has its own lock: pipelines that open together compile it once, and others don't wait for it.
+        let slot = context.modules.lock().entry(ptx.key()).or_default().clone();
+        let module = match &mut *slot.lock() {
+            Some(loaded) => loaded.0,
+            empty => empty.insert(Module::load(context, &c_text(ptx.text()))?).0,
         };
         let name = c_text(ptx.name().to_owned());
         // SAFETY: the module stays loaded for as long as the context lives.
