@@ -82,7 +82,11 @@ pub fn examine(
             doctor.tell(software, trial.round_trip(best, |output| output.encoder(software)))?.then_some(software);
         working.extend(hardware.or(software).map(|encoder| (codec, encoder)));
     }
-    doctor.tell("CUDA H.264", gpu().and_then(|gpu| trial.round_trip(gpu, |output| output.encoder("cuda"))))?;
+    if doctor.tell("CUDA H.264", gpu().and_then(|gpu| trial.round_trip(gpu, |output| output.encoder("cuda"))))? {
+        // As for `auto`, it comes after NVENC and before software.
+        let after_nvenc = usize::from(working.first() == Some(&(Codec::H264, "nvenc")));
+        working.insert(after_nvenc, (Codec::H264, "cuda"));
+    }
     doctor.tell("h264_nvenc", gpu().and_then(|gpu| trial.round_trip(gpu, |output| output.encoder("h264_nvenc"))))?;
     doctor.tell("ffv1", trial.lossless(best, |output| output.encoder("ffv1")))?;
 
@@ -91,7 +95,11 @@ pub fn examine(
         let encoder = working.iter().find(|(codec, _)| *codec == Codec::H264).map_or("auto", |(_, encoder)| encoder);
         for (name, contexts) in [("one shared context", Contexts::Shared), ("a context each", Contexts::PerPipeline)] {
             let engine = Engine::new(config.clone().backend(BackendChoice::Gpu).contexts(contexts));
-            doctor.tell(name, engine.and_then(|engine| encode_side_by_side(engine, encoder, stop)))?;
+            let outcome = engine.and_then(|engine| {
+                trial.round_trip(&engine, |output| output.encoder(encoder))?;
+                encode_side_by_side(engine, contexts, encoder, stop)
+            });
+            doctor.tell(name, outcome)?;
         }
     }
     Ok(())
@@ -144,7 +152,7 @@ impl Doctor<'_> {
 }
 
 /// Encodes 1080p in a few pipelines at once, as fast as they go.
-fn encode_side_by_side(engine: Engine, encoder: &str, stop: &Signal) -> Result<String> {
+fn encode_side_by_side(engine: Engine, mode: Contexts, encoder: &str, stop: &Signal) -> Result<String> {
     let workload = Workload { encoder: Some(encoder.to_owned()), ..Workload::default() };
     let mut fleet = Fleet::new(engine, &workload, None, false);
     let shortage = fleet.grow_to(3, stop)?;
@@ -154,5 +162,7 @@ fn encode_side_by_side(engine: Engine, encoder: &str, stop: &Signal) -> Result<S
     let (cameras, second) = (fleet.size(), Duration::from_secs(1));
     let round = Round { cameras, delivery: Delivery::Copied, paced: false, warm_up: second / 2, window: second };
     let (fps, contexts) = (fleet.run(round, stop)?.fps, fleet.contexts().len());
-    Ok(format!("{fps:.0} fps of 1080p with {encoder}, over {cameras} pipelines and {contexts} contexts"))
+    let found = format!("{fps:.0} fps of 1080p with {encoder}, over {cameras} pipelines and {contexts} contexts");
+    let wanted = if mode == Contexts::Shared { 1 } else { cameras };
+    if fps > 0.0 && contexts == wanted { Ok(found) } else { Err(Error::SelfCheck(found)) }
 }
