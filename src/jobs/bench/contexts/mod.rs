@@ -3,6 +3,7 @@
 mod results;
 
 use std::hash::{DefaultHasher, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -79,7 +80,8 @@ pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
             let next = format!("{cameras} pipelines, {} frames", round.delivery.name());
             session.step(done(number as f64 / rounds.len() as f64), &next)?;
             // Queues take time to fill, so pacing gets one long round and not several short ones.
-            points.extend(alternate(&modes, round, if round.paced { 1 } else { settings.repeats }, session)?);
+            let repeats = if round.paced { 1 } else { settings.repeats };
+            points.extend(alternate(&modes, round, step..step + repeats, session)?);
         }
     }
 
@@ -165,9 +167,9 @@ fn checksum(engine: &Engine, workload: &Workload, delivery: Delivery) -> Result<
 }
 
 /// Runs a round in each mode in turn, with a different one first each time, so that drift favours neither.
-fn alternate(modes: &[Mode], round: Round, repeats: usize, session: &Session<'_>) -> Result<Vec<Point>> {
+fn alternate(modes: &[Mode], round: Round, repeats: Range<usize>, session: &Session<'_>) -> Result<Vec<Point>> {
     let mut points: Vec<_> = (0..modes.len()).map(|mode| Point { mode, round, outcomes: Vec::new() }).collect();
-    for repeat in 0..repeats {
+    for repeat in repeats {
         for mode in (0..modes.len()).map(|turn| (turn + repeat) % modes.len()) {
             points[mode].outcomes.push(modes[mode].fleet.run(round, session.stop)?);
         }
