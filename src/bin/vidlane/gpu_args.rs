@@ -30,7 +30,6 @@ impl OneGpuArgs {
 }
 
 /// For tests: the frame at which a pipeline's GPU is to fault.
-#[cfg(feature = "queue")]
 pub fn test_fault() -> Option<u64> {
     std::env::var("VIDLANE_TEST_FAULT_AFTER").ok()?.parse().ok()
 }

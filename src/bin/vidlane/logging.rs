@@ -16,6 +16,8 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 use vidlane::internal::plan::Container;
 
+use crate::terminal;
+
 /// A timeline that is being written.
 pub struct Trace {
     path: PathBuf,
@@ -25,8 +27,11 @@ pub struct Trace {
 
 /// Sets the process's subscriber. With neither a `trace` nor a profiler, spans stay off and cost nothing.
 pub fn start(level: Level, trace: Option<&Path>) -> Result<Option<Trace>> {
-    let messages =
-        tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false).with_target(false).without_time();
+    let messages = tracing_subscriber::fmt::layer()
+        .with_writer(|| terminal::Log)
+        .with_ansi(false)
+        .with_target(false)
+        .without_time();
     // The queue's client would repeat our errors, and might show what it logs in with.
     let is_shown = move |what: &Metadata<'_>| *what.level() <= level && !what.target().starts_with("async_nats");
     let messages =

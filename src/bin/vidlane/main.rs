@@ -2,12 +2,15 @@
 
 mod bench;
 mod doctor;
+mod encoding_args;
 mod gpu_args;
 mod logging;
 mod manual;
 mod picture_args;
 #[cfg(feature = "queue")]
 mod queue;
+mod record;
+mod secrets;
 mod terminal;
 mod transcode;
 mod values;
@@ -45,6 +48,8 @@ struct Cli {
 enum Command {
     /// Transcode a video file, or raw frames
     Transcode(Box<transcode::Args>),
+    /// Record cameras, for as long as it takes, into files that survive a crash
+    Record(Box<record::Args>),
     /// Queue transcodes for the workers on other machines
     #[cfg(feature = "queue")]
     Submit(Box<queue::submit::Args>),
@@ -67,13 +72,31 @@ enum Command {
     Man(manual::ManArgs),
 }
 
+/// A fault in the command line or a settings file that only the command can see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct WrongUsage(String);
+
 fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    let Err(error) = run(parse()) else { return ExitCode::SUCCESS };
     terminal::complain("error", &format!("{error:#}"));
     ExitCode::from(match error.downcast_ref() {
         Some(Error::Config { .. }) => 2,
         Some(Error::Aborted) => 130,
+        _ if error.is::<WrongUsage>() => 2,
         _ => 1,
+    })
+}
+
+/// As `Cli::parse`, whose errors quote the arguments, but with no password.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        let (message, scrubbed) = (error.to_string(), secrets::scrub_arguments(&error.to_string()));
+        if !error.use_stderr() || scrubbed == message {
+            error.exit();
+        }
+        eprint!("{scrubbed}");
+        std::process::exit(error.exit_code())
     })
 }
 
@@ -82,6 +105,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     let trace = logging::start(if cli.verbose > 1 { Level::DEBUG } else { Level::WARN }, cli.trace.as_deref())?;
     let outcome = match cli.command {
         Command::Transcode(args) => transcode::run(*args, &terminal),
+        Command::Record(args) => record::run(&args, &terminal),
         #[cfg(feature = "queue")]
         Command::Submit(args) => queue::submit::run(&args, &terminal),
         #[cfg(feature = "queue")]

@@ -3,15 +3,21 @@
 //! Results go to standard output, and everything else to standard error.
 
 use std::io::{self, Write};
+use std::sync::OnceLock;
 use std::thread;
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressStyle, WeakProgressBar};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
 use vidlane::internal::av;
 use vidlane::internal::os::{self, Signal};
+
+use crate::secrets;
+
+/// Messages go above it.
+static PANEL: OnceLock<WeakProgressBar> = OnceLock::new();
 
 pub struct Terminal {
     pub verbose: bool,
@@ -19,6 +25,12 @@ pub struct Terminal {
     /// Raised by Ctrl-C, and by a request to terminate.
     pub stop: Signal,
 }
+
+/// Lines at the foot of a terminal that are drawn over again, until this is dropped.
+pub struct Panel(ProgressBar);
+
+/// Takes whole lines from `tracing`.
+pub struct Log;
 
 impl Terminal {
     /// Must come before any thread starts.
@@ -33,8 +45,16 @@ impl Terminal {
     /// Says something that `--quiet` leaves out.
     pub fn say(&self, message: &str) {
         if !self.quiet {
-            let _ = writeln!(io::stderr(), "{}", printable(message));
+            tell(message);
         }
+    }
+
+    /// A panel that only a terminal shows. A process has at most one.
+    pub fn panel(&self) -> Panel {
+        let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
+        let bar = bar.with_style(ProgressStyle::with_template("{msg}").expect("the template is well-formed"));
+        let _ = PANEL.set(bar.downgrade());
+        Panel(bar)
     }
 
     /// A bar that counts to 100 and says what is under way, and that only a terminal shows.
@@ -59,6 +79,23 @@ impl Terminal {
     }
 }
 
+impl Panel {
+    pub fn show(&self, lines: &[String]) {
+        self.0.set_message(printable(&secrets::scrub(&lines.join("\n"))));
+    }
+}
+
+impl Write for Log {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        tell(String::from_utf8_lossy(line).trim_end());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 fn raise_on_signals(stop: &Signal) -> io::Result<()> {
     // SIGHUP stays ignored under `nohup`.
     let stopping = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&it| it != SIGHUP || !os::ignores_signal(it));
@@ -77,7 +114,17 @@ fn raise_on_signals(stop: &Signal) -> io::Result<()> {
 
 /// Prints a warning or an error.
 pub fn complain(kind: &str, message: &str) {
-    let _ = writeln!(io::stderr(), "{kind}: {}", printable(message));
+    tell(&format!("{kind}: {message}"));
+}
+
+/// Every message passes through here.
+fn tell(message: &str) {
+    let line = printable(&secrets::scrub(message)) + "\n";
+    let write = || drop(io::stderr().write_all(line.as_bytes()));
+    match PANEL.get().and_then(WeakProgressBar::upgrade) {
+        Some(panel) => panel.suspend(write),
+        None => write(),
+    }
 }
 
 /// Prints a result. A reader that has gone away is no error.

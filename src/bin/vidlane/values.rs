@@ -59,14 +59,27 @@ pub fn bitrate(text: &str) -> Result<u64, String> {
     bits.map(|value| (value * scale).round() as u64).ok_or_else(|| "write bits a second like 6M or 800k".into())
 }
 
-/// `2`, `0.5`, `1:30` or `1:02:03.5`.
+/// `500GB`, `1.5T` or `64MiB`. A bare number is refused, as 500 is never meant as bytes.
+pub fn bytes(text: &str) -> Result<u64, String> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let (number, unit) = (number.trim_end(), text[number.len()..].to_lowercase());
+    let prefix = unit.strip_suffix('b').unwrap_or(&unit);
+    let (prefix, base) = prefix.strip_suffix('i').map_or((prefix, 1000_f64), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t", "p"].iter().position(|known| *known == prefix).filter(|_| !unit.is_empty());
+    let bytes = power.zip(number.parse::<f64>().ok()).map(|(power, number)| number * base.powi(power as i32));
+    let bytes = bytes.filter(|bytes| (1.0..1e19).contains(bytes)).map(|bytes| bytes.round() as u64);
+    bytes.ok_or_else(|| "write a size with its unit, like 500GB or 64MiB".into())
+}
+
+/// `2`, `0.5`, `1:30`, `1:02:03.5`, `10m` or `30 days`.
 pub fn seconds(text: &str) -> Result<Duration, String> {
     let parts: Vec<_> = text.trim_end_matches('s').split(':').collect();
     let add =
         |sum: f64, part: &&str| Some(60.0 * sum + part.parse::<f64>().ok().filter(|part| part.is_sign_positive())?);
-    let seconds = parts.iter().try_fold(0.0, add).filter(|seconds| parts.len() <= 3 && *seconds < 1e9);
+    let with_unit = || Some(humantime::parse_duration(&text.to_lowercase()).ok()?.as_secs_f64());
+    let seconds = parts.iter().try_fold(0.0, add).or_else(with_unit).filter(|it| parts.len() <= 3 && *it < 1e9);
     let time = seconds.map(|seconds| Duration::from_micros((seconds * 1e6).round() as u64));
-    time.ok_or_else(|| "write seconds like 2 or 0.5, or a time like 1:02:03".into())
+    time.ok_or_else(|| "write seconds like 2 or 0.5, or a time like 1:02:03, 10m or 30d".into())
 }
 
 /// As [`seconds`], but not 0.
@@ -120,6 +133,16 @@ mod tests {
             [300, 2000, 90_000, 3_723_500]
         );
         assert!(["", "-1", "1:-30", "nan", "inf", "1:2:3:4", "soon"].iter().all(|text| seconds(text).is_err()));
+    }
+
+    #[test]
+    fn times_and_sizes_take_units() {
+        let times = ["10m", "1.5H", "30 days", "2w"].map(|text| seconds(text).unwrap().as_secs());
+        assert_eq!(times, [600, 5400, 2_592_000, 1_209_600]);
+        assert!(["1:30m", "1 age", "d"].iter().all(|text| seconds(text).is_err()));
+        let sizes = ["500GB", "1.5 t", "64MiB", "9B"].map(|text| bytes(text).unwrap());
+        assert_eq!(sizes, [500_000_000_000, 1_500_000_000_000, 64 << 20, 9]);
+        assert!(["500", "0GB", "-1GB", "GB", "5 bananas"].iter().all(|text| bytes(text).is_err()));
     }
 
     #[test]

@@ -9,14 +9,11 @@ use vidlane::internal::config::Encoding;
 use vidlane::internal::jobs::transcode::{DecoderChoice, RawFormat, Rung, Settings};
 use vidlane::internal::plan::Container;
 use vidlane::internal::video::{Rational, Size};
-use vidlane::{BackendChoice, Codec, PixelFormat, Preset, RateControl};
+use vidlane::{BackendChoice, Codec, PixelFormat, Preset};
 
+use crate::encoding_args::{CODECS, PRESETS, RateArgs};
 use crate::picture_args::{PictureArgs, SourceArgs};
 use crate::values::{self, BACKENDS, one_of};
-
-const CODECS: &[(&str, Codec)] =
-    &[("h264", Codec::H264), ("hevc", Codec::Hevc), ("h265", Codec::Hevc), ("av1", Codec::Av1), ("ffv1", Codec::Ffv1)];
-const PRESETS: &[(&str, Preset)] = &[("fast", Preset::Fast), ("balanced", Preset::Balanced), ("best", Preset::Best)];
 
 const DECODERS: &[(&str, DecoderChoice)] =
     &[("auto", DecoderChoice::Auto), ("nvdec", DecoderChoice::Nvdec), ("cpu", DecoderChoice::Cpu)];
@@ -100,25 +97,8 @@ struct EncodingArgs {
     #[arg(long, default_value = "auto", value_name = "NAME")]
     encoder: String,
 
-    /// Constant quality on x264's CRF scale, 1 (best) to 51 [default: 20]
-    #[arg(long, group = "rate_control", value_name = "N")]
-    quality: Option<f32>,
-
-    /// Bits a second on average, such as 6M
-    #[arg(long, group = "rate_control", value_name = "BITS", value_parser = values::bitrate)]
-    bitrate: Option<u64>,
-
-    /// Hold the bit rate constant
-    #[arg(long, requires = "bitrate", conflicts_with_all = ["quality", "qp", "lossless"])]
-    cbr: bool,
-
-    /// A constant quantiser: 0 to 51, or to 255 for AV1
-    #[arg(long, group = "rate_control", value_name = "N")]
-    qp: Option<u8>,
-
-    /// Keep every sample, or say what would be lost
-    #[arg(long, group = "rate_control")]
-    lossless: bool,
+    #[command(flatten)]
+    rate: RateArgs,
 
     /// How speed is traded for size
     #[arg(long, default_value = "balanced", ignore_case = true, value_parser = one_of(PRESETS))]
@@ -192,16 +172,11 @@ impl JobArgs {
 
 impl EncodingArgs {
     fn encoding(&self) -> Encoding {
-        let bitrate = self.bitrate.map(if self.cbr { RateControl::ConstantBitrate } else { RateControl::Bitrate });
-        let rate_control = (self.quality.map(RateControl::Quality))
-            .or(bitrate)
-            .or(self.qp.map(RateControl::Qp))
-            .or(self.lossless.then_some(RateControl::Lossless));
         let usual = Encoding::default();
         Encoding {
             codec: self.codec,
             encoder: (*self.encoder).into(),
-            rate_control: rate_control.unwrap_or_default(),
+            rate_control: self.rate.control(),
             preset: self.preset,
             keyframe_interval: self.keyframe_interval.unwrap_or(usual.keyframe_interval),
             b_frames: self.b_frames,

@@ -1,0 +1,39 @@
+//! A camera's thread: it connects, records, and tries again for ever. It shares nothing with the others but the engine.
+
+use std::time::Duration;
+
+use vidlane::Error;
+use vidlane::internal::os;
+
+use super::backoff::Backoff;
+use super::heap;
+use super::source::{Source, Stage};
+
+/// Short enough for a camera that returns to be recording again within 5 seconds.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+/// Returns once the source has ended or is stopped, with the error if the last file could not be finished.
+pub fn run(source: &Source, mut stage: Stage<'_>) -> Option<Error> {
+    let (status, mut backoff) = (stage.recording.status, Backoff::up_to(LONGEST_WAIT));
+    loop {
+        let played = os::contain_panic("a camera's thread", || Ok(source.play(&mut stage)));
+        let Err(why) = played.unwrap_or_else(|panic| Err(panic.to_string())) else { break };
+        if stage.stop.is_raised() {
+            break;
+        }
+        let gave_frames = status.update(|report| {
+            report.disconnection = Some(why);
+            std::mem::take(&mut report.is_connected)
+        });
+        if gave_frames {
+            backoff.reset();
+            heap::trim();
+        }
+        let _ = stage.stop.channel().recv_timeout(backoff.next());
+        if stage.stop.is_raised() {
+            break;
+        }
+    }
+    status.update(|report| report.has_ended = true);
+    stage.recording.finish()
+}

@@ -1,0 +1,85 @@
+//! Raw frames from standard input, a named pipe or a file. The writer is made to wait, so no frame is dropped.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use vidlane::internal::os::{self, Interruptible};
+use vidlane::internal::v4l2::Coding;
+use vidlane::internal::video::{Layout, MAX_SIDE, Rational};
+use vidlane::{Frame, Input};
+
+use super::Stage;
+use crate::record::recording::Wait;
+use crate::record::restart;
+use crate::record::settings::SourceOptions;
+use crate::record::status::Loss;
+
+const MICROS: Rational = Rational::new(1, 1_000_000);
+/// Frames follow each other at the stated rate, unless one is this much later than due.
+const PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Pipe {
+    pub path: PathBuf,
+    input: Input,
+    rate: Rational,
+    stride: isize,
+    frame_bytes: usize,
+}
+
+impl Pipe {
+    pub fn new(path: &Path, options: &SourceOptions) -> Result<Self, String> {
+        let (Some(Coding::Raw(pixels)), Some(size)) = (options.input_format, options.input_size) else {
+            return Err(
+                "a pipe needs a raw `input-format` and an `input-size` (for video files, use `transcode`)".into()
+            );
+        };
+        if !size.is_allowed() {
+            return Err(format!("each side of its `input-size` must be 1 to {MAX_SIDE}"));
+        }
+        let stride = options.input_stride.unwrap_or(Layout::aligned(pixels, size, 1).planes()[0].stride);
+        let frame_bytes = Layout::strided(pixels, size, stride).map_err(|bad| bad.to_string())?.bytes();
+        let (input, rate) = (Input::new(pixels, size.width, size.height), options.input_rate);
+        Ok(Self { path: path.to_owned(), input, rate: rate.unwrap_or(Rational::new(30, 1)), stride, frame_bytes })
+    }
+
+    pub fn play(&self, stage: &mut Stage<'_>) -> Result<(), String> {
+        let mut file =
+            Interruptible::reader(&self.path, stage.stop).map_err(|cause| format!("can't open it: {cause}"))?;
+        let is_stdin = os::is_standard_stream(&self.path);
+        let comes_back = !is_stdin && file.length().is_none();
+        if is_stdin {
+            let _ = io::copy(&mut (&mut file).take(restart::take_unread_input()), &mut io::sink());
+        }
+        stage.recording.expect("rawvideo", None);
+
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(self.frame_bytes).map_err(|_| "its frames don't fit in memory (check the stride)")?;
+        let (step, mut paused) = (self.rate.inverse(), Duration::ZERO);
+        for number in 0_i64.. {
+            bytes.clear();
+            let asked = Instant::now();
+            let outcome = (&mut file).take(self.frame_bytes as u64).read_to_end(&mut bytes);
+            if bytes.len() < self.frame_bytes {
+                self.note_remainder(bytes.len(), is_stdin, stage);
+                outcome.map_err(|cause| format!("can't read it: {cause}"))?;
+                break;
+            }
+            let late = asked.elapsed().saturating_sub(Duration::from_secs_f64(step.as_f64()));
+            paused += if late > PAUSE { late } else { Duration::ZERO };
+            let ticks = stage.clock.picture(step.rescale(number, MICROS) + paused.as_micros() as i64, Instant::now());
+            let frame = Frame::packed(&bytes, self.stride, ticks);
+            stage.recording.offer(self.input.clone(), self.rate, frame, Wait::Always);
+        }
+        if comes_back { Err("its writer has closed it".into()) } else { Ok(()) }
+    }
+
+    fn note_remainder(&self, read: usize, is_stdin: bool, stage: &Stage<'_>) {
+        if read > 0 && !stage.stop.is_raised() {
+            stage.recording.status.lose(Loss::Source, 1);
+            stage.recording.status.remark("it ended inside a frame (check the size, format and stride)".into());
+        } else if read > 0 && is_stdin {
+            restart::leave_unread_input((self.frame_bytes - read) as u64);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Kills, power cuts and GPU faults.
+
+use std::io::Write;
+use std::process::Stdio;
+use std::thread;
+use std::time::Duration;
+
+use crate::recorder::*;
+use crate::rtsp::RtspServer;
+use crate::sources::{RAW, raw_frames};
+use crate::studio::*;
+
+/// The camera's sound stops after half a second, and its keyframes are 10 s apart. In every third round it pauses.
+#[test]
+fn after_a_kill_and_a_power_cut_every_segment_plays() {
+    let (studio, mut random) = (Studio::new(), fastrand::Rng::with_seed(9));
+    let clip = clip(&studio, "clip.mkv", "128x64", 90.0, "-f lavfi -i sine=d=0.5:r=8000 -c:a pcm_alaw -bf 0");
+    let (camera, mut most_missing) = (RtspServer::camera(&clip, &["--sound", "alaw"]), 0);
+    for round in 0..if is_soak() { 50 } else { 3 } {
+        let disk = disk_for(&studio);
+        let (format, segment) = (["mp4", "mkv"][round % 2], [60, 2][round / 2 % 2]);
+        let options = format!("--format {format} --segment {segment} --keyframe-interval 10 --timeout 60");
+        let recorder =
+            Recorder::spawn(&studio, disk.mount(&mut record(&studio, &format!("{} {options}", camera.url()))));
+        recorder.wait_for("frames_encoded_total", "cam1", 1);
+        thread::sleep(Duration::from_millis(random.u64(0..if is_soak() { 5000 } else { 1500 })));
+        let pauses = round % 3 == 2;
+        if pauses {
+            camera.freeze();
+            thread::sleep(Duration::from_secs(2));
+            if !is_soak() {
+                wait_until("all is on disk", || recorder.metric("frames_in_flight", "cam1") == 0);
+            }
+        }
+        let [safe, offered] = ["frames_encoded_total", "frames_offered_total"].map(|it| recorder.metric(it, "cam1"));
+        drop(recorder);
+        camera.thaw();
+        disk.cut_power();
+
+        let [(0, last)] = stretches(&studio, "cam1")[..] else { panic!("round {round}: there is a hole") };
+        let missing = offered.saturating_sub(last + 1);
+        assert!(last + 1 >= safe && (missing == 0 || !pauses), "round {round}: {last} of {safe} and {offered}");
+        most_missing = most_missing.max(missing);
+    }
+    println!("at most {most_missing} frames were missing, of 25 a second");
+    assert!(most_missing <= 50 || !is_soak());
+}
+
+#[test]
+fn a_restart_leaves_the_earlier_files_alone() {
+    let studio = Studio::new();
+    Recorder::start(&studio, "test:128x64").wait_for("frames_encoded_total", "cam1", 1);
+    let earlier = studio.read(&segments(&studio, "cam1")[0]);
+    run(&mut record(&studio, "test:128x64,frames=5,unpaced"));
+    let files = segments(&studio, "cam1");
+    assert!(files.len() == 2 && studio.read(&files[0]) == earlier);
+}
+
+/// A pipe is the hardest source to go on with, as the restart may come in the midst of a frame.
+fn a_gpu_fault_restarts_the_process(backend: &str) {
+    let studio = Studio::new();
+    let frames = raw_frames(&studio, 4.0);
+    let mut command = record(&studio, &format!("- bad=test:128x64 {RAW} --backend {backend}"));
+    let mut recorder = Recorder::spawn(&studio, command.env("VIDLANE_TEST_FAULT_AFTER", "40").stdin(Stdio::piped()));
+    let (mut pipe, (before, after)) =
+        (recorder.process.stdin.take().unwrap(), frames.split_at(frames.len() / 10 + 999));
+    pipe.write_all(before).unwrap();
+    recorder.find_address(2);
+    assert!(recorder.log().contains("restarting") && recorder.get("/metrics").1.contains("vidlane_restarts_total 1\n"));
+    pipe.write_all(after).unwrap();
+    recorder.wait_for("frames_offered_total", "cam1", 89);
+    recorder.wait_for("frames_offered_total", "bad", 45);
+    let cameras = recorder.stop();
+
+    assert_eq!(stretches(&studio, "cam1"), [(0, 9), (11, 99)]);
+    let found = stretches(&studio, "bad");
+    assert!(matches!(found[..], [(0, 30..=40), (0, last)] if last + 1 == count(&cameras[1], "frames")), "{found:?}");
+    assert_eq!(cameras[1]["backend"], backend);
+}
+
+#[test]
+fn a_feigned_gpu_fault_restarts_the_process() {
+    a_gpu_fault_restarts_the_process("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_real_gpu_fault_restarts_the_process() {
+    a_gpu_fault_restarts_the_process("gpu");
+}

@@ -1,0 +1,102 @@
+//! A camera, a viewer or the disk in trouble costs the rest nothing.
+
+use std::thread;
+use std::time::Duration;
+
+use crate::recorder::*;
+use crate::rtsp::RtspServer;
+use crate::studio::*;
+
+const OTHERS: [&str; 3] = ["cam2", "cam3", "cam4"];
+
+#[test]
+fn killing_freezing_and_restarting_one_camera_costs_the_others_no_frame() {
+    let studio = Studio::new();
+    let clip = clip(&studio, "clip.mkv", "128x64", if is_soak() { 600.0 } else { 120.0 }, "-bf 0");
+    let (mut victim, steady) = (RtspServer::camera(&clip, &[]), RtspServer::camera(&clip, &[]));
+    // The soak keeps the usual timeout, and is away for long enough to reach the longest wait between tries.
+    let (timeout, away, rounds) = if is_soak() { (5, 9, 10) } else { (1, 0, 1) };
+    let others = format!("[[camera]]\nsource = '{}'\ntimeout = 60\n", steady.url()).repeat(3);
+    studio.write("cameras.toml", format!("[[camera]]\nsource = '{}'\ntimeout = {timeout}\n{others}", victim.url()));
+    let mut recorder = Recorder::start(&studio, "--config cameras.toml --segment 5");
+    for camera in ["cam1"].iter().chain(&OTHERS) {
+        recorder.wait_for_frames(camera, 5);
+    }
+
+    let (mut slowest, mut random) = (Duration::ZERO, fastrand::Rng::with_seed(2));
+    for is_killed in [true, false].repeat(rounds) {
+        if is_killed {
+            victim.kill()
+        } else {
+            victim.freeze()
+        }
+        wait_until("the camera is given up", || recorder.get("/health").1.contains("cam1: connecting"));
+        thread::sleep(Duration::from_millis(random.u64(away * 500..=away * 1000)));
+        let connections = recorder.metric("connections_total", "cam1");
+        if is_killed {
+            victim.restart()
+        } else {
+            victim.thaw()
+        }
+        slowest = slowest.max(recorder.wait_for("connections_total", "cam1", connections + 1));
+        recorder.wait_for_frames("cam1", 20);
+    }
+    println!("the camera was back within {slowest:.2?}");
+    assert!(slowest < Duration::from_secs(5) || !is_soak());
+
+    let cameras = recorder.stop();
+    for camera in &cameras[1..] {
+        assert_whole(&studio, camera);
+        assert_eq!([count(camera, "connections"), count(camera, "lost")], [1, 0]);
+    }
+    let found = stretches(&studio, "cam1");
+    assert_eq!(found.iter().filter(|(first, _)| *first == 0).count() as u64, count(&cameras[0], "connections"));
+    assert_eq!(found.iter().map(|(first, last)| last - first + 1).sum::<u64>(), count(&cameras[0], "offered"));
+}
+
+#[test]
+fn a_frozen_viewer_and_a_stalled_disk_cost_the_recording_no_frame() {
+    let studio = Studio::new();
+    let (disk, viewer) = (disk_for(&studio), RtspServer::receiver(&studio.path("seen.h264"), &[]));
+    let mut command = record(&studio, &format!("test:128x64 --segment 1 --live {}", viewer.url()));
+    let mut recorder = Recorder::spawn(&studio, disk.mount(&mut command));
+    wait_until("the viewer has pictures", || studio.path("seen.h264").metadata().is_ok_and(|file| file.len() > 0));
+
+    viewer.freeze();
+    disk.set_stalled(true);
+    recorder.wait_for_frames("cam1", 60);
+    disk.set_stalled(false);
+    recorder.wait_for_frames("cam1", 30);
+    assert_whole(&studio, &recorder.stop()[0]);
+}
+
+#[test]
+fn a_full_disk_is_reported_and_recording_resumes_when_there_is_room() {
+    let studio = Studio::new();
+    let disk = disk_for(&studio);
+    let mut recorder = Recorder::spawn(&studio, disk.mount(&mut record(&studio, "test:128x64 --timeout 60")));
+    recorder.wait_for("frames_encoded_total", "cam1", 1);
+    disk.set_full(true);
+    recorder.wait_to_say("the disk is full");
+    assert_eq!(recorder.get("/health").0, 503);
+    recorder.wait_for_frames("cam1", 10);
+    disk.set_full(false);
+    recorder.wait_for("frames_encoded_total", "cam1", recorder.metric("frames_encoded_total", "cam1") + 1);
+    assert_eq!(recorder.get("/health").0, 200);
+
+    let camera = recorder.stop().remove(0);
+    let [(0, before), (after, last)] = stretches(&studio, "cam1")[..] else { panic!("there should be one hole") };
+    assert_eq!([after - before - 1, last + 1], [count(&camera, "failed"), count(&camera, "offered")]);
+}
+
+#[test]
+fn a_camera_whose_pipeline_cannot_start_is_retried_and_its_frames_are_counted() {
+    let studio = Studio::new();
+    let mut recorder = Recorder::start(&studio, "small=test:128x64 large=test:256x128 --crop 200x100+0+0");
+    recorder.wait_for("pipeline_failures_total", "small", 3);
+    recorder.wait_for_frames("large", 5);
+    assert!(recorder.get("/health").1.starts_with("small: failing: invalid crop"));
+    let cameras = recorder.stop();
+    assert!(count(&cameras[0], "lost") >= 3 && cameras[0]["ok"] == false && cameras[1]["ok"] == true);
+    assert_eq!(recorder.log().matches("invalid crop").count(), 1);
+}
