@@ -43,7 +43,7 @@ fn after_a_kill_and_a_power_cut_every_segment_plays() {
         most_missing = most_missing.max(missing);
     }
     println!("at most {most_missing} frames were missing, of 25 a second");
-    assert!(most_missing <= 50 || !is_soak());
+    assert!(most_missing <= if is_soak() { 50 } else { 125 });
 }
 
 #[test]
