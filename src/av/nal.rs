@@ -106,6 +106,11 @@ impl Scanner {
         self.standard == Standard::Hevc || self.parameter_sets.range((7, 0)..(8, 0)).all(|(_, set)| is_common(set))
     }
 
+    /// Whether H.264 may skip numbers in its count of reference pictures, as where a layer has been taken out.
+    pub fn allows_gaps(&self) -> bool {
+        self.parameter_sets.range((7, 0)..(8, 0)).any(|(_, set)| allows_gaps(&set[1..]) != Some(false))
+    }
+
     /// Reads the parameter sets that a container keeps: an `avcC` or `hvcC` record, or units with start codes.
     fn take_record(&mut self, mut record: &[u8], contents: &mut Contents) -> Option<()> {
         let rest = &mut record;
@@ -199,6 +204,34 @@ fn is_intra_slice(payload: &[u8]) -> Option<bool> {
     Some(golomb(&mut bits)? % 5 == 2)
 }
 
+/// Reads a sequence parameter set of one of the common profiles, in 4:2:0, as far as that flag.
+fn allows_gaps(payload: &[u8]) -> Option<bool> {
+    let bits = &mut bits(payload);
+    let skip = |bits: &mut _, numbers: u32| (0..numbers).try_for_each(|_| golomb(bits).map(drop));
+    let profile = fixed(bits, 24)? >> 16;
+    skip(bits, if profile >= 100 { 4 } else { 1 })?;
+    if profile >= 100 && fixed(bits, 2)? & 1 == 1 {
+        for length in [16, 16, 16, 16, 16, 16, 64, 64] {
+            // A scaling list is written as signed steps, and ends early at a zero.
+            let (mut scale, mut left) = (8u8, length * bits.next()?);
+            while left > 0 && scale != 0 {
+                let code = golomb(bits)?;
+                let step = code.div_ceil(2) as u8;
+                scale = if code % 2 == 1 { scale.wrapping_add(step) } else { scale.wrapping_sub(step) };
+                left -= 1;
+            }
+        }
+    }
+    skip(bits, 1)?;
+    let order_fields = match golomb(bits)? {
+        0 => 1,
+        1 => bits.next().and_then(|_| skip(bits, 2)).and_then(|()| golomb(bits))?,
+        _ => 0,
+    };
+    skip(bits, order_fields + 1)?;
+    Some(bits.next()? == 1)
+}
+
 fn number_of_set(kind: u8, payload: &[u8]) -> Option<u32> {
     let bits = &mut bits(payload);
     let skipped = match kind {
@@ -229,4 +262,22 @@ fn fixed(bits: &mut impl Iterator<Item = u32>, count: usize) -> Option<u32> {
 fn golomb(bits: &mut impl Iterator<Item = u32>) -> Option<u32> {
     let zeros = bits.take(31).position(|bit| bit == 1)?;
     Some((1 << zeros) - 1 + fixed(bits, zeros)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flag_for_gaps_is_found_behind_scaling_lists_and_order_cycles() {
+        let baseline = "01000010 00000000 00011110 1  1 011 010";
+        // One list steps by 2 and by -10 to its end. The order count has a cycle of two.
+        let high = "01100100 00000000 00011110 1 010 1 1 0 1  1 00100 000010101 0000000  1 010 0 1 1 011 1 010 010";
+        for (set, flag) in [baseline, high].into_iter().flat_map(|set| [(set, 0), (set, 1)]) {
+            let digits = format!("{set}{flag}{}", (1 - flag).to_string().repeat(15)).replace(' ', "");
+            let byte = |digits: &[u8]| digits.iter().fold(0, |byte, digit| byte << 1 | (digit - b'0'));
+            let payload: Vec<_> = digits.as_bytes().chunks_exact(8).map(byte).collect();
+            assert_eq!(allows_gaps(&payload), Some(flag == 1), "{set}");
+        }
+    }
 }

@@ -23,7 +23,7 @@ impl Order {
             // SAFETY: the parser fills the member of its own codec, which holds only numbers and pointers.
             let held = unsafe { &picture.CodecSpecific.h264.dpb };
             let is_made_up = held.iter().any(|frame| frame.used_for_reference != 0 && frame.not_existing != 0);
-            return if is_made_up { Err(MISSING) } else { Ok(None) };
+            return if is_made_up { Err(Setback::Gap) } else { Ok(None) };
         }
         // SAFETY: as above.
         let picture = unsafe { &picture.CodecSpecific.hevc };

@@ -63,6 +63,8 @@ pub enum Setback {
     Irregular(&'static str),
     /// A picture has errors for certain.
     Corrupt,
+    /// H.264's count of reference pictures has a gap.
+    Gap,
 }
 
 impl From<Error> for Setback {

@@ -164,7 +164,10 @@ impl State {
             && format.corner.1.saturating_add(format.size.height) <= coded.height;
         let surfaces = (usize::from(header.min_num_decode_surfaces) + LEAD + 1).min(MOST_SURFACES);
         let shape = Shape { format, coded, surfaces };
-        if is_as_told && !self.is_equipped {
+        if !self.is_equipped {
+            if !is_as_told {
+                return Err(Setback::Refused("it finds another format in the header than libavcodec does".into()));
+            }
             self.seat.equip(shape)?;
             self.is_equipped = true;
         }

@@ -100,11 +100,13 @@ fn damage_is_reported_on_nvdec_and_costs_no_other_frame() {
         let report = studio.transcode("spoilt.mp4 -o out.yuv -y --decoder nvdec");
         assert!(is_damaged(&report) && report["frames"] == 25, "{report}");
         assert_eq!(report["decoder"], format!("nvdec+{codec}"));
-        studio.vidlane("transcode spoilt.mp4 -o no.yuv --decoder nvdec --strict -q").assert_fails(1, "--strict");
+        let strict = studio.vidlane("transcode spoilt.mp4 -o no.yuv --strict");
+        assert!(strict.status == Some(1) && strict.stderr.contains("without --strict"), "{strict:#?}");
+
+        // A picture that others refer to.
+        studio.ffmpeg(r"-i in.mp4 -c copy -bsf:v noise=drop=eq(n\,1) lost.mkv");
+        assert!(is_damaged(&studio.transcode("lost.mkv -o out.yuv -y --decoder nvdec")), "{codec}");
     }
-    // An HEVC picture that others refer to.
-    studio.ffmpeg(r"-i in.mp4 -c copy -bsf:v noise=drop=eq(n\,1) lost.mkv");
-    assert!(is_damaged(&studio.transcode("lost.mkv -o out.yuv -y --decoder nvdec")));
 }
 
 #[test]

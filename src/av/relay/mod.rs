@@ -85,7 +85,7 @@ pub struct Relay {
     incoming: Option<Incoming>,
     has_begun: bool,
     /// Whether the software decoder has missed the latest packets, and any parameter sets in them.
-    has_gap: bool,
+    is_behind: bool,
     /// Why NVDEC doesn't get the stream while its format stays as it is.
     pub obstacle: Option<String>,
 }
@@ -106,7 +106,7 @@ impl Relay {
             replay: VecDeque::new(),
             incoming: None,
             has_begun: false,
-            has_gap: false,
+            is_behind: false,
             obstacle: None,
         }
     }
@@ -135,14 +135,11 @@ impl Relay {
                     return Ok(Some(frame));
                 }
                 if let Some(ending) = stint.ending.take() {
-                    let was_settled = !stint.awaits_entry;
+                    let fault = ending.as_ref().err().and_then(|setback| stint.fault(setback, &self.scanner));
+                    fault.inspect(|fault| damage.note(fault));
                     let backlog = self.stint.take().map(Stint::into_backlog);
-                    self.has_gap = ending.is_ok();
+                    self.is_behind = ending.is_ok();
                     if let Err(setback) = ending {
-                        // FFmpeg's HEVC decoder overlooks most of these.
-                        if setback == Setback::Corrupt && was_settled {
-                            damage.note("NVDEC found errors in a frame");
-                        }
                         self.replay.extend(backlog.into_iter().flatten());
                         self.note(setback)?;
                     }
@@ -174,7 +171,7 @@ impl Relay {
                     software.send(None, damage);
                     self.is_handing_over = true;
                 }
-                None if std::mem::take(&mut self.has_gap) => {
+                None if std::mem::take(&mut self.is_behind) => {
                     software.send(Some(prefixed(&self.scanner.framed_headers(), &packet)), damage);
                 }
                 None => software.send(Some(packet), damage),
@@ -203,7 +200,7 @@ impl Relay {
             Setback::Refused(why) if self.accelerator.insists() => return Err(refusal(&why)),
             Setback::Refused(why) => self.obstacle = Some(why),
             Setback::Odd(why) => self.obstacle = Some(why.to_owned()),
-            Setback::Irregular(_) | Setback::Corrupt => {}
+            Setback::Irregular(_) | Setback::Corrupt | Setback::Gap => {}
         }
         Ok(())
     }

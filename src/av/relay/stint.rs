@@ -15,9 +15,8 @@ use crate::nvdec::{Format, Setback, Shown, Standard};
 use crate::video::{PixelFormat, Size};
 
 /// The most that is kept of a stream whose keyframes are far apart, or that has only one.
-const MOST_KEPT: usize = 256 << 20;
-/// What a packet takes beside its bytes.
-const OVERHEAD: usize = 1024;
+const MOST_BYTES: usize = 256 << 20;
+pub const MOST_PACKETS: usize = 1024;
 
 pub struct Stint {
     hardware: Box<dyn Hardware>,
@@ -25,8 +24,8 @@ pub struct Stint {
     model: Arc<frame::Video>,
     /// Whether the next keyframe may say something that the model doesn't.
     is_model_stale: bool,
-    /// From the keyframe before the latest one that was shown: a software decoder that starts in an open GOP may lose
-    /// some of that GOP's frames.
+    /// From the latest keyframe that was shown or, in an open GOP, from the one before: a software decoder that starts
+    /// in an open GOP may lose some of that GOP's frames.
     backlog: VecDeque<Kept>,
     /// The numbers of the backlog's first packet, and of the latest keyframe that was shown.
     first: u64,
@@ -34,8 +33,9 @@ pub struct Stint {
     bytes: usize,
     /// Whether pictures that lead the latest keyframe lack their references.
     skips_leading: bool,
-    /// Whether the stint began in an open GOP, and its keyframe has yet to be shown.
-    pub awaits_entry: bool,
+    /// Whether the stint began in an open GOP of H.264, and whether that keyframe has yet to be shown.
+    began_open: bool,
+    awaits_entry: bool,
     /// Whether a packet's decoding time is also when it is shown.
     is_in_order: bool,
     latest_ticks: Option<i64>,
@@ -48,6 +48,7 @@ struct Kept {
     model: Arc<frame::Video>,
     /// For a keyframe, the parameter sets in force.
     headers: Option<Vec<u8>>,
+    is_fresh: bool,
 }
 
 impl Stint {
@@ -75,6 +76,7 @@ impl Stint {
             anchor: 0,
             bytes: 0,
             skips_leading: true,
+            began_open: false,
             awaits_entry: false,
             is_in_order,
             latest_ticks: None,
@@ -84,7 +86,8 @@ impl Stint {
 
     /// Takes the keyframe that it was opened for.
     pub fn begin(&mut self, keyframe: Packet, contents: Contents, scanner: &Scanner) {
-        self.awaits_entry = contents.picture == Some(Role::Entry) && scanner.standard == Standard::H264;
+        self.began_open = contents.picture == Some(Role::Entry) && scanner.standard == Standard::H264;
+        self.awaits_entry = self.began_open;
         self.keep(keyframe, &contents, scanner);
         self.ending = self.hardware.send(&[scanner.headers(), contents.units].concat(), 0).err().map(Err);
     }
@@ -94,7 +97,9 @@ impl Stint {
         let is_empty = packet.size() == 0;
         let number = self.keep(packet, &contents, scanner);
         let outcome = renewed.and_then(|()| match contents.picture {
-            _ if self.bytes > MOST_KEPT => Err(Setback::Odd("the keyframes are too far apart")),
+            _ if self.bytes > MOST_BYTES || self.backlog.len() > MOST_PACKETS => {
+                Err(Setback::Odd("the keyframes are too far apart"))
+            }
             _ if contents.is_broken => Err(Setback::Irregular("a packet is broken")),
             None if is_empty => Ok(()),
             None => Err(Setback::Irregular("a packet holds no picture")),
@@ -126,6 +131,15 @@ impl Stint {
         None
     }
 
+    /// The damage that a setback proves. libavcodec overlooks most errors in HEVC, and lost pictures in H.264.
+    pub fn fault(&self, setback: &Setback, scanner: &Scanner) -> Option<&'static str> {
+        match setback {
+            Setback::Corrupt if !self.awaits_entry => Some("NVDEC found errors in a frame"),
+            Setback::Gap if !self.began_open && !scanner.allows_gaps() => Some("a frame that others need is missing"),
+            _ => None,
+        }
+    }
+
     /// The packets from which a software decoder gives just the frames that this hasn't.
     pub fn into_backlog(self) -> impl Iterator<Item = Packet> {
         self.backlog.into_iter().enumerate().map(|(position, Kept { packet, headers, .. })| match headers {
@@ -137,8 +151,9 @@ impl Stint {
     /// Returns the packet's number.
     fn keep(&mut self, packet: Packet, contents: &Contents, scanner: &Scanner) -> u64 {
         let headers = contents.picture.filter(|role| role.is_keyframe()).map(|_| scanner.framed_headers());
-        self.bytes += packet.size() + OVERHEAD;
-        self.backlog.push_back(Kept { packet, model: self.model.clone(), headers });
+        let is_fresh = contents.picture == Some(Role::Fresh);
+        self.bytes += packet.size();
+        self.backlog.push_back(Kept { packet, model: self.model.clone(), headers, is_fresh });
         self.first + self.backlog.len() as u64 - 1
     }
 
@@ -164,7 +179,7 @@ impl Stint {
     /// `None` for a picture that a software decoder wouldn't give either.
     fn accept(&mut self, Shown { packet: number, fields, frame }: Shown) -> Result<Option<Relayed>, Setback> {
         let position = number.checked_sub(self.first).ok_or(Setback::Irregular("a picture is shown too late"))?;
-        let Kept { packet, model, headers } = &mut self.backlog[position as usize];
+        let Kept { packet, model, headers, is_fresh } = &mut self.backlog[position as usize];
         self.awaits_entry &= number != 0;
         let is_wanted = !self.awaits_entry && !ffi::input::is_discarded(packet);
         let ticks = packet.pts().or(packet.dts().filter(|_| self.is_in_order));
@@ -179,9 +194,10 @@ impl Stint {
         ffi::input::discard(packet);
         let relayed = Relayed::Device { frame, pixels: self.format.pixels, ticks, model: model.clone() };
         if headers.is_some() && number > self.anchor {
-            let spent = self.backlog.drain(..(self.anchor - self.first) as usize);
-            self.bytes -= spent.map(|kept| kept.packet.size() + OVERHEAD).sum::<usize>();
-            (self.first, self.anchor) = (self.anchor, number);
+            let first = if *is_fresh { number } else { self.anchor };
+            let spent = self.backlog.drain(..(first - self.first) as usize);
+            self.bytes -= spent.map(|kept| kept.packet.size()).sum::<usize>();
+            (self.first, self.anchor) = (first, number);
         }
         Ok(is_wanted.then_some(relayed))
     }

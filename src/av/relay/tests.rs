@@ -6,11 +6,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
+use std::sync::Once;
 
 use ffmpeg_next::codec::Id;
 use ffmpeg_next::media::Type;
 use tempfile::TempDir;
 
+use super::stint::MOST_PACKETS;
 use super::*;
 use crate::av::software::fields_of;
 use crate::av::{Reader, Selection, ffi};
@@ -107,6 +109,9 @@ fn ffmpeg(folder: &TempDir, arguments: &str) {
 }
 
 fn open(path: &Path, accelerator: Option<Failing>) -> crate::Result<Reader> {
+    // Much of the damage shows only in FFmpeg's log.
+    static LISTENING: Once = Once::new();
+    LISTENING.call_once(ffi::log::take_over_logging);
     let stop = Signal::default();
     let selection = Selection { threads: Some(2), ..Container::Matroska.into() };
     let (mut reader, _) = Reader::open(path, Interruptible::reader(path, &stop).unwrap(), selection, &stop)?;
@@ -176,12 +181,34 @@ fn nvdec_returns_after_damage_but_not_after_a_refusal() {
 }
 
 #[test]
-fn errors_that_only_nvdec_finds_are_reported() {
+fn what_is_kept_for_the_cpu_is_bounded_however_long_the_stream() {
     let folder = tempfile::tempdir().unwrap();
-    ffmpeg(&folder, &format!("{X265} in.mp4"));
-    let mut reader = open(&folder.path().join("in.mp4"), Some(failing_at(5, Setback::Corrupt))).unwrap();
-    assert_eq!(std::iter::from_fn(|| reader.advance(&mut drop).unwrap()).count(), 20);
-    assert!(matches!(&reader.damage()[..], [line] if line.starts_with("NVDEC found errors in a frame at 0.")));
+    let long = format!("-f lavfi -i testsrc2=s=32x32 -frames {} {X264}:bframes=0", MOST_PACKETS + 9);
+    ffmpeg(&folder, &format!("{long} keyframes.mp4"));
+    ffmpeg(&folder, &format!("{long}:intra-refresh=1 none.mp4"));
+    let decoders = |name| decode(&folder.path().join(name), Some(failing_at(-1, IRREGULAR))).unwrap().1;
+    assert_eq!(decoders("keyframes.mp4"), "n".repeat(MOST_PACKETS + 9));
+    assert_eq!(decoders("none.mp4"), "n".repeat(MOST_PACKETS) + "ccccccccc");
+}
+
+#[test]
+fn damage_that_only_nvdec_finds_is_reported() {
+    let folder = tempfile::tempdir().unwrap();
+    let damage = |name, setback| {
+        let mut reader = open(&folder.path().join(name), Some(failing_at(5, setback))).unwrap();
+        assert!(std::iter::from_fn(|| reader.advance(&mut drop).unwrap()).count() > 6);
+        reader.damage().concat()
+    };
+    ffmpeg(&folder, &format!("{X265} hevc.mp4"));
+    assert!(damage("hevc.mp4", Setback::Corrupt).starts_with("NVDEC found errors in a frame at 0."));
+
+    for (name, options) in [("high.mp4", ""), ("baseline.h264", "-profile:v baseline")] {
+        ffmpeg(&folder, &format!("{X264} {options} {name}"));
+        assert!(damage(name, Setback::Gap).starts_with("a frame that others need is missing at 0."), "{name}");
+    }
+    ffmpeg(&folder, &format!("{X264}:open-gop=1 open.ts"));
+    ffmpeg(&folder, "-i open.ts -ss 0.1 -c copy entered.ts");
+    assert_eq!(damage("entered.ts", Setback::Gap), "", "a cut may begin with a gap");
 }
 
 #[test]

@@ -110,7 +110,7 @@ impl Batch {
                 }
             }
             drop(sender);
-            if self.items.len() > crew.seats.len() {
+            if !Engines::is_brief(total) {
                 // For the later jobs, in case the first ones are too brief to wait for it. They tell of any failure.
                 let _ = thread::Builder::new().name("vidlane-start".into()).spawn_scoped(scope, || engines.chosen());
             }

@@ -20,6 +20,8 @@ const CORE_SPEED: f64 = 200e6;
 const CORES_PER_ENGINE: f64 = 8.0;
 /// In a smaller picture, the driver's work on each frame outweighs the decoding.
 const LEAST_PIXELS: f64 = 200_000.0;
+/// So many seconds of decoding on the CPU repay opening all the decoders that the engines can use.
+const PLENTY: f64 = 2.2;
 const NOMINAL_RATE: Rational = Rational::new(60, 1);
 
 /// What decodes an input's video.
@@ -78,6 +80,10 @@ pub fn accelerator(
             Err(Error::unsupported(what, "leave the decoder on `auto`"))
         }
         (DecoderChoice::Nvdec, Some(nvdec)) => Ok(Some(chooser(nvdec, None))),
+        // NVDEC notices more damage, and whether a file fails must not depend on how busy the machine is.
+        (DecoderChoice::Auto, Some(nvdec)) if settings.strict => {
+            Ok(Some(chooser(nvdec, Some(Terms { per_engine: u16::MAX.into(), patience: Duration::MAX }))))
+        }
         (DecoderChoice::Auto, Some(nvdec)) => {
             let is_encoded = !settings.no_encoder && container.default_codec() != Codec::Raw;
             Ok(terms(size, frames, is_encoded, cores(), settings.company).map(|terms| chooser(nvdec, Some(terms))))
@@ -97,11 +103,12 @@ fn terms(size: Size, frames: Option<u64>, is_encoded: bool, cores: usize, compan
     if pixels < LEAST_PIXELS || (!is_encoded && cores >= CORES_PER_ENGINE) {
         return None;
     }
-    // The decoder must be closed again too, and opening it holds up other jobs.
-    let worth = frames.map_or(f64::INFINITY, |frames| frames as f64 * pixels / (CORE_SPEED * cores) / 4.0);
-    // Short files go on without waiting, while one at a time opens a decoder for those to come.
-    let for_others = (worth * (1.0 + company.work_ahead)).min(OPENING.as_secs_f64() * 1.5);
-    let patience = Duration::try_from_secs_f64(worth.max(for_others)).unwrap_or(Duration::MAX);
+    let on_cpu = frames.map_or(f64::INFINITY, |frames| frames as f64 * pixels / (CORE_SPEED * cores));
+    // A decoder must be closed again too, and opening it holds up every other job, so the work must be many times that.
+    // With seconds of it, short files go on without waiting, while one at a time opens a decoder for those to come.
+    let is_plenty = on_cpu * (1.0 + company.work_ahead) >= PLENTY;
+    let seconds = if is_plenty { (on_cpu / 2.0).max(OPENING.as_secs_f64() * 1.5) } else { on_cpu / 8.0 };
+    let patience = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
     Some(Terms { per_engine: if is_encoded { 4 } else { 1 }, patience })
 }
 
@@ -133,10 +140,11 @@ mod tests {
     fn nvdec_is_for_large_pictures_and_enough_work() {
         let (hd, alone) = (Size::new(1920, 1080), Company::default());
         assert_eq!(openings(hd, 30, true, alone), Some(0));
-        assert_eq!(openings(hd, 3000, true, alone), Some(6));
+        assert_eq!(openings(hd, 3000, true, alone), Some(3));
         assert_eq!(openings(hd, 3000, false, alone), None, "the cores have nothing else to do");
         assert_eq!(openings(Size::new(320, 180), 1 << 20, true, alone), None);
-        assert_eq!(openings(hd, 10, false, Company { others: 15, work_ahead: 0.0 }), Some(0));
-        assert_eq!(openings(hd, 10, false, Company { others: 15, work_ahead: 100.0 }), Some(1));
+        assert_eq!(openings(hd, 30, false, Company { others: 15, work_ahead: 2.0 }), Some(0));
+        assert_eq!(openings(hd, 30, false, Company { others: 15, work_ahead: 100.0 }), Some(2));
+        assert_eq!(openings(hd, 300, true, Company { others: 15, work_ahead: 0.0 }), Some(22));
     }
 }

@@ -1,4 +1,4 @@
-//! Spares brief jobs the wait for the GPU, which takes a third of a second to start.
+//! Spares brief jobs the wait for the GPU, which costs up to a second to start, fill and stop.
 
 use std::sync::OnceLock;
 
@@ -7,8 +7,8 @@ use crate::config::EncoderChoice;
 use crate::engine::{BackendChoice, Engine, EngineConfig};
 use crate::error::Result;
 
-/// For each core that a job has, the input that it gets through before the GPU would have repaid its start.
-const BRIEF_BYTES: u64 = 2 << 20;
+/// For each core, the input that it gets through before the GPU would have repaid its start.
+const BRIEF_BYTES: u64 = 6 << 20;
 
 /// The engine that was asked for, and the CPU's where that would make the same files.
 pub struct Engines {
@@ -22,7 +22,11 @@ impl Engines {
     pub fn new(config: EngineConfig, backend: BackendChoice, settings: &Settings) -> Result<Self> {
         // Any other choice of encoder may depend on the GPU.
         let is_software = matches!(&settings.encoding.encoder, EncoderChoice::Named(name) if name.starts_with("lib"));
-        let is_free = backend == BackendChoice::Auto && is_software && settings.decoder != DecoderChoice::Nvdec;
+        let wants_nvdec = match settings.decoder {
+            DecoderChoice::Auto => settings.strict,
+            choice => choice == DecoderChoice::Nvdec,
+        };
+        let is_free = backend == BackendChoice::Auto && is_software && !wants_nvdec;
         let stand_in = is_free.then(|| Engine::new(config.clone().backend(BackendChoice::Cpu))).transpose()?;
         let engines = Self { config: config.backend(backend), chosen: OnceLock::new(), stand_in };
         if is_free { Ok(engines) } else { engines.chosen().map(drop).map(|()| engines) }
@@ -33,9 +37,14 @@ impl Engines {
         self.chosen.get_or_init(|| Engine::new(self.config.clone())).clone()
     }
 
+    /// Whether the whole machine is done with so much input before the GPU would pay.
+    pub fn is_brief(bytes: u64) -> bool {
+        bytes <= BRIEF_BYTES * cores() as u64
+    }
+
     /// For an input of this size, if that is known, as one of so many jobs.
     pub fn for_job(&self, bytes: Option<u64>, jobs: usize) -> Result<Engine> {
-        let is_brief = bytes.is_some_and(|bytes| bytes <= BRIEF_BYTES * cores() as u64 / jobs as u64);
+        let is_brief = bytes.is_some_and(|bytes| Self::is_brief(bytes.saturating_mul(jobs as u64)));
         self.stand_in.clone().filter(|_| is_brief && self.chosen.get().is_none()).map_or_else(|| self.chosen(), Ok)
     }
 }
