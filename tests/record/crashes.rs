@@ -1,5 +1,6 @@
 //! Kills, power cuts and GPU faults.
 
+use std::fs::File;
 use std::io::Write;
 use std::process::Stdio;
 use std::thread;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use crate::recorder::*;
 use crate::rtsp::RtspServer;
-use crate::sources::{RAW, raw_frames};
+use crate::sources::{RAW, RAW_FRAME, raw_frames};
 use crate::studio::*;
 
 /// The camera's sound stops after half a second, and its keyframes are 10 s apart. In every third round it pauses.
@@ -56,26 +57,45 @@ fn a_restart_leaves_the_earlier_files_alone() {
     assert!(files.len() == 2 && studio.read(&files[0]) == earlier);
 }
 
-/// A pipe is the hardest source to go on with, as the restart may come in the midst of a frame.
+/// Raw sources are the hardest to go on with: the restart comes in the midst of the pipes' frames, and after the file's end.
 fn a_gpu_fault_restarts_the_process(backend: &str) {
     let studio = Studio::new();
     let frames = raw_frames(&studio, 4.0);
-    let mut command = record(&studio, &format!("- bad=test:128x64 {RAW} --backend {backend}"));
+    let (before, after) = frames.split_at(10 * RAW_FRAME + 999);
+    studio.write("file", &frames[..20 * RAW_FRAME]);
+    assert_eq!(Run::of(&mut studio.command("mkfifo", "pipe")).status, Some(0));
+    let mut command = record(&studio, &format!("stdin=- pipe=pipe file=file {RAW} --backend {backend}"));
     let mut recorder = Recorder::spawn(&studio, command.env("VIDLANE_TEST_FAULT_AFTER", "40").stdin(Stdio::piped()));
-    let (mut pipe, (before, after)) =
-        (recorder.process.stdin.take().unwrap(), frames.split_at(frames.len() / 10 + 999));
+    let mut stdin = recorder.process.stdin.take().unwrap();
+    let mut pipe = File::options().write(true).open(studio.path("pipe")).unwrap();
     pipe.write_all(before).unwrap();
-    recorder.find_address(2);
-    assert!(recorder.log().contains("restarting") && recorder.get("/metrics").1.contains("vidlane_restarts_total 1\n"));
-    pipe.write_all(after).unwrap();
-    recorder.wait_for("frames_offered_total", "cam1", 89);
-    recorder.wait_for("frames_offered_total", "bad", 45);
-    let cameras = recorder.stop();
+    for (camera, frames) in [("pipe", 10), ("file", 20)] {
+        recorder.wait_for("frames_encoded_total", camera, frames);
+    }
 
-    assert_eq!(stretches(&studio, "cam1"), [(0, 9), (11, 99)]);
-    let found = stretches(&studio, "bad");
-    assert!(matches!(found[..], [(0, 30..=40), (0, last)] if last + 1 == count(&cameras[1], "frames")), "{found:?}");
-    assert_eq!(cameras[1]["backend"], backend);
+    // Standard input's own pipeline faults, and notices at one of the next frames.
+    let feeder = thread::spawn({
+        let frames = frames.clone();
+        move || {
+            frames.chunks(RAW_FRAME - 7).try_for_each(|part| {
+                thread::sleep(Duration::from_millis(10));
+                stdin.write_all(part)
+            })
+        }
+    });
+    recorder.wait_to_say("restarting");
+    pipe.write_all(after).unwrap();
+    feeder.join().unwrap().unwrap();
+    recorder.find_address(2);
+    assert!(recorder.get("/metrics").1.contains("vidlane_restarts_total 1\n"));
+    recorder.wait_for("frames_offered_total", "pipe", 89);
+    wait_until("standard input has ended", || recorder.get("/health").1.contains("stdin: ended"));
+    assert_eq!(recorder.stop()[0]["backend"], backend);
+
+    assert_eq!([stretches(&studio, "pipe"), stretches(&studio, "file")], [vec![(0, 9), (11, 99)], vec![(0, 19)]]);
+    assert!(recorder.log().contains("pipe: 10 frames in 1 file; 0 dropped, 0 failed, 1 lost"));
+    let found = stretches(&studio, "stdin");
+    assert!(matches!(found[..], [(0, ..=40), (40.., 99)] | [(40.., 99)]), "{found:?}");
 }
 
 #[test]

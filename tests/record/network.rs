@@ -118,3 +118,10 @@ fn mjpeg_goes_on_past_a_bad_picture_and_a_broken_connection() {
     assert_eq!(stretches(&studio, "cam1"), [(0, 9), (11, 23), (25, 49)]);
     assert_eq!(["frames", "lost", "connections"].map(|key| count(&camera, key)), [48, 2, 2]);
 }
+
+#[test]
+fn a_camera_whose_pictures_cannot_be_decoded_is_connected_anew() {
+    let studio = Studio::new();
+    let address = mjpeg::camera(|_, _, client| mjpeg::send(client, std::iter::repeat(mjpeg::part(b"not a picture"))));
+    Recorder::start(&studio, &format!("http://{address}/ --timeout 2")).wait_to_say("its pictures can't be decoded");
+}

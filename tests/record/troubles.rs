@@ -1,10 +1,12 @@
 //! A camera, a viewer or the disk in trouble costs the rest nothing.
 
+use std::fs::File;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::recorder::*;
 use crate::rtsp::RtspServer;
+use crate::sources::{RAW, raw_frames};
 use crate::studio::*;
 
 const OTHERS: [&str; 3] = ["cam2", "cam3", "cam4"];
@@ -42,7 +44,7 @@ fn killing_freezing_and_restarting_one_camera_costs_the_others_no_frame() {
         recorder.wait_for_frames("cam1", 20);
     }
     println!("the camera was back within {slowest:.2?}");
-    assert!(slowest < Duration::from_secs(5) || !is_soak());
+    assert!(slowest < Duration::from_secs(if is_soak() { 5 } else { 30 }));
 
     let cameras = recorder.stop();
     for camera in &cameras[1..] {
@@ -99,4 +101,38 @@ fn a_camera_whose_pipeline_cannot_start_is_retried_and_its_frames_are_counted() 
     let cameras = recorder.stop();
     assert!(count(&cameras[0], "lost") >= 3 && cameras[0]["ok"] == false && cameras[1]["ok"] == true);
     assert_eq!(recorder.log().matches("invalid crop").count(), 1);
+}
+
+#[test]
+fn a_disk_that_is_full_from_the_start_is_waited_for() {
+    let studio = Studio::new();
+    let disk = disk_for(&studio);
+    disk.set_full(true);
+    let recorder = Recorder::spawn(&studio, disk.mount(&mut record(&studio, "test:128x64 --frame-log")));
+    recorder.wait_for("frames_failed_total", "cam1", 1);
+    disk.set_full(false);
+    recorder.wait_for("frames_encoded_total", "cam1", 1);
+}
+
+#[test]
+fn the_segments_of_a_camera_that_is_away_still_expire() {
+    let studio = Studio::new();
+    run(&mut record(&studio, "test:128x64@25,frames=75,unpaced --segment 1"));
+    let files = segments(&studio, "cam1");
+    let date = |file: &str, time| File::open(studio.path(file)).unwrap().set_modified(time).unwrap();
+    let hour = Duration::from_secs(3600);
+    files.iter().for_each(|file| date(file, SystemTime::now() + hour));
+    let _recorder = Recorder::start(&studio, "v4l2:unplugged --max-age 1s");
+    assert_eq!(segments(&studio, "cam1").len(), 3);
+    files.iter().for_each(|file| date(file, SystemTime::now() - hour));
+    wait_until("only the newest is left", || segments(&studio, "cam1") == files[2..]);
+}
+
+#[test]
+fn a_raw_file_waits_for_a_pipeline() {
+    let studio = Studio::new();
+    studio.write("file", raw_frames(&studio, 2.0));
+    let recorder = Recorder::start(&studio, &format!("file {RAW} --crop 200x100+0+0"));
+    recorder.wait_for("pipeline_failures_total", "cam1", 3);
+    assert!(recorder.get("/metrics").1.contains("cause=\"no_pipeline\"} 0\n"));
 }

@@ -23,7 +23,7 @@ use anyhow::{Context, Result};
 use crossbeam_channel::{after, never, select};
 pub use settings::Args;
 use tempfile::TempDir;
-use vidlane::internal::os::Signal;
+use vidlane::internal::os::{self, Signal};
 use vidlane::{Engine, EngineConfig, Error, Unavailable};
 
 use self::recording::Recording;
@@ -39,6 +39,7 @@ use crate::terminal::{self, Terminal};
 const TICK: Duration = Duration::from_millis(250);
 /// After a GPU fault, files that take longer than this to finish are left as a crash would leave them.
 const LAST_CALL: Duration = Duration::from_secs(10);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 /// Restarts are at least this far apart.
 const SHORTEST_LIFE: Duration = Duration::from_secs(2);
 
@@ -58,7 +59,8 @@ type CameraThread<'scope> = ScopedJoinHandle<'scope, Option<Error>>;
 pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     let settings = args.settings()?;
     let engine = Engine::new(engine_config(&settings.recorder))?;
-    for camera in &settings.cameras {
+    // After a restart, no camera's trouble may end the others.
+    for camera in settings.cameras.iter().filter(|_| restart::count() == 0) {
         try_out(camera, &engine, args)?;
     }
     if args.dry_run {
@@ -66,8 +68,10 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     }
     let server = settings.recorder.metrics.map(Server::bind).transpose()?;
 
-    let status = |camera: &CameraSettings| Status::new(&camera.name, camera.options.source.timeout);
-    let (statuses, stop) = (settings.cameras.iter().map(status).collect(), Signal::default());
+    let status = |(number, camera): (usize, &CameraSettings)| {
+        Status::new(&camera.name, camera.options.source.timeout, restart::bookmark(number))
+    };
+    let (statuses, stop) = (settings.cameras.iter().enumerate().map(status).collect(), Signal::default());
     let (alarm, started) = (Alarm::new(&stop), Instant::now());
     let recorder = Recorder { settings: &settings, engine: &engine, terminal, statuses, stop, alarm, started };
     terminal.say(&format!("converting on the {engine}"));
@@ -95,6 +99,7 @@ fn try_out(camera: &CameraSettings, engine: &Engine, args: &Args) -> Result<()> 
     let scratch = args.dry_run.then(TempDir::new).transpose().context("can't make a temporary folder")?;
     match camera.try_out(engine, scratch.as_ref().map_or(&camera.folder, TempDir::path)) {
         Ok(()) | Err(Error::Unavailable(Unavailable::SessionCap | Unavailable::NoRoom { .. })) => Ok(()),
+        Err(Error::Output { kind: Some(kind), .. }) if os::is_full(kind) => Ok(()),
         Err(error @ Error::Config { .. }) => Err(args.blame(camera.problem(&error)).into()),
         Err(error @ (Error::Unavailable(_) | Error::Encoder { .. })) => {
             Err(anyhow::anyhow!(args.blame(camera.problem(&error)).0))
@@ -108,6 +113,7 @@ impl Recorder<'_> {
     fn record<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Result<Vec<Option<Error>>> {
         let named = |name: &str| thread::Builder::new().name(name.into());
         named("vidlane-stop").spawn_scoped(scope, || self.stop_when_due()).context("can't start a thread")?;
+        named("vidlane-expire").spawn_scoped(scope, || self.expire_the_absent()).context("can't start a thread")?;
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let decoder_threads = (cores / self.statuses.len()).clamp(1, 4);
         let start = |(camera, status): (&'scope CameraSettings, &'scope Status)| {
@@ -119,15 +125,27 @@ impl Recorder<'_> {
         let threads = threads.context("can't start a thread")?;
 
         self.watch(&threads);
-        if self.alarm.fault().is_some() {
+        if let Some(fault) = self.alarm.fault() {
             let _ = self.terminal.stop.channel().recv_deadline(self.started + SHORTEST_LIFE);
-            if !self.terminal.stop.is_raised() && self.time_left().is_none_or(|left| !left.is_zero()) {
-                self.statuses.iter().for_each(|status| self.terminal.say(&summary::totals(&status.report())));
-                terminal::complain("warning", "restarting, as only a new process can use the GPU again");
-                return Err(restart::exec(self.time()));
+            let goes_on = !self.terminal.stop.is_raised() && self.time_left().is_none_or(|left| !left.is_zero());
+            if goes_on || !threads.iter().all(ScopedJoinHandle::is_finished) {
+                self.leave(fault, goes_on);
             }
         }
         Ok(threads.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect())
+    }
+
+    /// Ends this life of the process without waiting for its threads, as one may be stuck in the driver.
+    fn leave(&self, fault: &Error, goes_on: bool) -> ! {
+        let reports: Vec<_> = self.statuses.iter().map(Status::report).collect();
+        reports.iter().for_each(|report| self.terminal.say(&summary::totals(report)));
+        let mut error = fault.to_string();
+        if goes_on {
+            terminal::complain("warning", "restarting, as only a new process can use the GPU again");
+            error = restart::exec(self.time(), reports.iter().map(|report| report.bookmark)).to_string();
+        }
+        terminal::complain("error", &error);
+        std::process::exit(1)
     }
 
     /// On a thread of its own, as the main one may be stuck writing to a terminal.
@@ -138,6 +156,20 @@ impl Recorder<'_> {
             recv(self.time_left().map_or_else(never, after)) -> _ => {}
         }
         self.stop.raise();
+    }
+
+    /// A pipeline deletes its own old segments. A camera that has none is given one for a moment, now and then.
+    fn expire_the_absent(&self) {
+        let ages = self.settings.cameras.iter().filter_map(|camera| camera.options.files.max_age);
+        let Some(interval) = ages.min().map(|age| age.clamp(TICK, EXPIRY_INTERVAL)) else { return };
+        while self.stop.channel().recv_timeout(interval).is_err_and(|why| why.is_timeout()) {
+            for (camera, status) in self.settings.cameras.iter().zip(&*self.statuses) {
+                let _starting = status.starting.lock();
+                if camera.options.files.max_age.is_some() && !status.report().has_pipeline {
+                    let _ = camera.try_out(self.engine, &camera.folder);
+                }
+            }
+        }
     }
 
     /// Returns once every camera has ended, or has had its time to after a GPU fault.

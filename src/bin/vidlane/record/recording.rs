@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use vidlane::internal::video::Rational;
 use vidlane::{Engine, Error, Feed, Frame, Input, Output, Pipeline, PixelFormat, Refused, Segments, SoundFormat};
 
 use super::backoff::Backoff;
@@ -12,6 +11,10 @@ use super::patience::Patience;
 use super::restart::Alarm;
 use super::settings::CameraSettings;
 use super::status::{Loss, Status};
+
+/// About so many frames come in so many seconds.
+#[derive(Clone, Copy)]
+pub struct Rate(pub u32, pub u32);
 
 /// Whether a frame waits for room in the pipeline.
 #[derive(Clone, Copy)]
@@ -41,7 +44,7 @@ struct Running {
     pipeline: Arc<Pipeline>,
     /// As the source gave them.
     input: Input,
-    rate: Rational,
+    rate: Rate,
     started: Instant,
 }
 
@@ -61,14 +64,18 @@ impl<'a> Recording<'a> {
     }
 
     /// The frame's time is in microseconds. Whatever becomes of it, it is counted.
-    pub fn offer(&mut self, input: Input, rate: Rational, frame: Frame<'_>, wait: Wait) {
-        let frame = frame.id(self.next_id);
+    pub fn offer(&mut self, input: Input, rate: impl Into<Rate>, frame: Frame<'_>, wait: Wait) {
+        let (frame, rate) = (frame.id(self.next_id), rate.into());
         self.next_id += 1;
-        self.make_ready(input, rate);
+        self.make_ready(&input, rate);
         self.status.update(|report| {
             report.connections += u64::from(!std::mem::replace(&mut report.is_connected, true));
             report.latest_frame = Some(Instant::now());
         });
+        while self.running.is_none() && matches!(wait, Wait::Always) && !self.alarm.stop.is_raised() {
+            let _ = self.alarm.stop.channel().recv_deadline(self.next_try);
+            self.make_ready(&input, rate);
+        }
         let Some(Running { feed, .. }) = &self.running else { return self.status.lose(Loss::NoPipeline, 1) };
         let waits = match wait {
             Wait::Never => false,
@@ -90,6 +97,10 @@ impl<'a> Recording<'a> {
         }
     }
 
+    pub fn is_restarting(&self) -> bool {
+        self.alarm.fault().is_some()
+    }
+
     /// Ends the current file. Returns why the pipeline failed, if it did.
     pub fn finish(&mut self) -> Option<Error> {
         let Running { pipeline, started, .. } = self.running.take()?;
@@ -101,27 +112,29 @@ impl<'a> Recording<'a> {
         error.inspect(|error| self.fail(error))
     }
 
-    fn make_ready(&mut self, input: Input, rate: Rational) {
+    fn make_ready(&mut self, input: &Input, rate: Rate) {
         if let Some(running) = &mut self.running {
             // A measured rate varies a little, and is only a hint.
-            if running.input == input && (0.75..1.34).contains(&(rate.as_f64() / running.rate.as_f64())) {
+            let per_second = |Rate(frames, seconds)| f64::from(frames) / f64::from(seconds);
+            if running.input == *input && (0.75..1.34).contains(&(per_second(rate) / per_second(running.rate))) {
                 return;
             }
             if running.feed.reconfigure(self.camera.input(input.clone(), rate, self.sound)).is_ok() {
-                (running.input, running.rate) = (input, rate);
+                (running.input, running.rate) = (input.clone(), rate);
                 return;
             }
             // A new pipeline either works or says what is wrong.
             self.finish();
         }
         if Instant::now() >= self.next_try
-            && let Err(error) = self.start(input, rate)
+            && let Err(error) = self.start(input.clone(), rate)
         {
             self.fail(&error);
         }
     }
 
-    fn start(&mut self, input: Input, rate: Rational) -> Result<(), Error> {
+    fn start(&mut self, input: Input, rate: Rate) -> Result<(), Error> {
+        let _starting = self.status.starting.lock();
         let output = self.camera.output(&self.camera.folder).transform(self.camera.options.picture.transform());
         let (feed, pipeline) = self.engine.pipeline(self.camera.input(input.clone(), rate, self.sound), [output])?;
         let pipeline = Arc::new(pipeline);
@@ -163,8 +176,8 @@ impl CameraSettings {
         self.live.iter().fold(encoding.codec.into_iter().fold(output, Output::codec), Output::tee_live)
     }
 
-    fn input(&self, input: Input, rate: Rational, sound: Option<SoundFormat>) -> Input {
-        let input = self.options.meaning.apply(input).rate(rate.num, rate.den).time_base(1, 1_000_000);
+    fn input(&self, input: Input, rate: Rate, sound: Option<SoundFormat>) -> Input {
+        let input = self.options.meaning.apply(input).rate(rate.0, rate.1).time_base(1, 1_000_000);
         sound
             .into_iter()
             .fold(self.options.source.queue_depth.into_iter().fold(input, Input::queue_depth), Input::sound)

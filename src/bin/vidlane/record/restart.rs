@@ -2,23 +2,19 @@
 //! service manager notices nothing.
 
 use std::env;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::anyhow;
 use vidlane::Error;
 use vidlane::internal::os::{self, Signal};
 
-/// What one life hands to the next: the restarts, the milliseconds run, and the unread bytes of a frame.
+/// What one life hands to the next: the restarts, the milliseconds run, and each camera's bookmark.
 const LEGACY: &str = "VIDLANE_RESTARTED";
-
-/// Of the frame that standard input was in the midst of.
-static UNREAD_INPUT: LazyLock<AtomicU64> = LazyLock::new(|| inherited(2).into());
 
 /// Stops every camera, and remembers why.
 pub struct Alarm {
-    stop: Signal,
+    pub stop: Signal,
     fault: OnceLock<Error>,
 }
 
@@ -46,18 +42,15 @@ pub fn time_before() -> Duration {
     Duration::from_millis(inherited(1))
 }
 
-pub fn leave_unread_input(bytes: u64) {
-    UNREAD_INPUT.store(bytes, Relaxed);
-}
-
-pub fn take_unread_input() -> u64 {
-    UNREAD_INPUT.swap(0, Relaxed)
+pub fn bookmark(camera: usize) -> u64 {
+    inherited(2 + camera)
 }
 
 /// Returns only if it fails.
-pub fn exec(time_so_far: Duration) -> anyhow::Error {
-    let legacy = format!("{} {} {}", count() + 1, time_so_far.as_millis(), take_unread_input());
-    anyhow!("can't restart: {}", os::restart(LEGACY, &legacy))
+pub fn exec(time_so_far: Duration, bookmarks: impl Iterator<Item = u64>) -> anyhow::Error {
+    let numbers = [count() + 1, time_so_far.as_millis() as u64].into_iter().chain(bookmarks);
+    let legacy: Vec<_> = numbers.map(|number| number.to_string()).collect();
+    anyhow!("can't restart: {}", os::restart(LEGACY, &legacy.join(" ")))
 }
 
 fn inherited(place: usize) -> u64 {

@@ -32,6 +32,8 @@ pub enum State {
 }
 
 pub struct Status {
+    /// Held while a pipeline is being started for this camera, as it can have only one.
+    pub starting: Mutex<()>,
     shared: Mutex<(Report, Option<Arc<Pipeline>>)>,
 }
 
@@ -65,6 +67,8 @@ pub struct Report {
     pub encoder: Option<String>,
     pub plan: Option<String>,
     pub file: Option<PathBuf>,
+    /// How many bytes a pipe or a raw file must pass over when it is opened again.
+    pub bookmark: u64,
 }
 
 /// Summed over all of a camera's pipelines.
@@ -88,8 +92,9 @@ impl Loss {
 }
 
 impl Status {
-    pub fn new(name: &str, timeout: Duration) -> Self {
-        Self { shared: Mutex::new((Report { name: name.into(), timeout, ..Report::default() }, None)) }
+    pub fn new(name: &str, timeout: Duration, bookmark: u64) -> Self {
+        let report = Report { name: name.into(), timeout, bookmark, ..Report::default() };
+        Self { starting: Mutex::default(), shared: Mutex::new((report, None)) }
     }
 
     pub fn report(&self) -> Report {

@@ -143,10 +143,11 @@ pub struct EncodingOptions {
     pub keyframe_interval: Duration,
 }
 
-/// A bare 30 is meant as days, and as seconds would delete everything.
+/// 30 may be meant as days and 6M as months; taken for seconds and minutes, they would delete everything.
 fn age(text: &str) -> Result<Duration, &'static str> {
-    let age = values::length(text).ok().filter(|_| text.ends_with(char::is_alphabetic));
-    age.ok_or("write an age with its unit, like 30d, 12h or 90min")
+    let mut units = text.split(|it: char| !it.is_alphabetic());
+    let is_clear = text.ends_with(char::is_alphabetic) && !units.any(|unit| unit.eq_ignore_ascii_case("m"));
+    values::length(text).ok().filter(|_| is_clear).ok_or("write an age with its unit, like 90min, 12h, 30d or 6months")
 }
 
 /// Only an address that is spelled out reaches beyond this machine.
@@ -161,6 +162,12 @@ fn listening_address(text: &str) -> Result<SocketAddr, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_age_that_could_be_misread_is_refused() {
+        assert_eq!(["90min", "30D", "1month"].map(|text| age(text).unwrap().as_secs()), [5400, 2_592_000, 2_630_016]);
+        assert!(["30", "6M", "6m", "1y 6m", "0d"].iter().all(|text| age(text).is_err()));
+    }
 
     #[test]
     fn metrics_stay_on_loopback_unless_an_address_is_given() {

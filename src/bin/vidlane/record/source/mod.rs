@@ -14,6 +14,7 @@ use std::path::Path;
 
 use vidlane::internal::av::live::Protocol;
 use vidlane::internal::os::{self, Signal};
+use vidlane::internal::video::Rational;
 
 use self::address::Address;
 pub use self::clock::Clock;
@@ -21,7 +22,7 @@ use self::device::Device;
 use self::network::Network;
 use self::pattern::Pattern;
 use self::pipe::Pipe;
-use super::recording::Recording;
+use super::recording::{Rate, Recording};
 use super::settings::SourceOptions;
 
 /// It prints with no password.
@@ -81,6 +82,12 @@ impl Source {
             Self::Pipe(pipe) => pipe.play(stage),
             Self::Pattern(pattern) => pattern.play(stage),
         }
+    }
+}
+
+impl From<Rational> for Rate {
+    fn from(rate: Rational) -> Self {
+        Self(rate.num, rate.den)
     }
 }
 

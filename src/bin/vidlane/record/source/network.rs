@@ -51,6 +51,11 @@ struct Playing<'a, 'b> {
     skipping: Option<Instant>,
     /// Pictures that are counted as lost, and that will yet show as a gap.
     explained: u64,
+    /// How many more pictures may be shown before that gap, if it shows at all.
+    explained_for: usize,
+    /// How many packets the decoder has taken since it last gave a picture, and when that was.
+    fruitless: (usize, Instant),
+    timeout: Duration,
     has_shown: bool,
 }
 
@@ -78,8 +83,21 @@ impl Network {
             let (opening, measured) = opening(&packets);
             let rate = self.rate.unwrap_or(measured);
             let (held, skipping) = (BTreeMap::new(), Some(Instant::now()));
-            Playing { stage, pictures, sound, rate, gaps, held, skipping, explained: 0, has_shown: false }
-                .run(opening.into_iter().chain(packets))?;
+            Playing {
+                stage,
+                pictures,
+                sound,
+                rate,
+                gaps,
+                held,
+                skipping,
+                explained: 0,
+                explained_for: 0,
+                fruitless: (0, Instant::now()),
+                timeout: self.timeout,
+                has_shown: false,
+            }
+            .run(opening.into_iter().chain(packets))?;
             reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
@@ -145,7 +163,13 @@ impl Playing<'_, '_> {
         }
         self.held.extend(coded.micros.map(|micros| (micros, coded.arrived)));
         self.pictures.send(coded);
+        self.fruitless.0 += 1;
         self.show_decoded()?;
+        // A new connection brings a new description of the stream.
+        if self.fruitless.0 > MOST_HELD && self.fruitless.1.elapsed() > self.timeout {
+            self.lose(Loss::Decoder, self.held.len());
+            return Err("its pictures can't be decoded".into());
+        }
         if self.held.len() > MOST_HELD {
             self.held.pop_first();
             self.lose(Loss::Decoder, 1);
@@ -167,7 +191,8 @@ impl Playing<'_, '_> {
             }
             let gap = self.gaps.as_mut().map_or(0, |gaps| gaps.before(own));
             let explained = gap.min(self.explained);
-            self.explained -= explained;
+            self.explained_for = self.explained_for.saturating_sub(1);
+            self.explained = if self.explained_for == 0 { 0 } else { self.explained - explained };
 
             let Stage { recording, clock, .. } = &mut *self.stage;
             recording.status.lose(Loss::Source, gap - explained);
@@ -176,7 +201,7 @@ impl Playing<'_, '_> {
             }
             let input = picture.input.clone();
             recording.offer(input, self.rate, picture.frame(clock.picture(own, arrived)), Wait::Unless(arrived));
-            self.has_shown = true;
+            (self.has_shown, self.fruitless) = (true, (0, Instant::now()));
         }
         Ok(())
     }
@@ -195,8 +220,8 @@ impl Playing<'_, '_> {
 
     /// What comes before the first picture that can be shown is no loss: the connection began in its midst.
     fn lose(&mut self, cause: Loss, pictures: usize) {
-        if self.has_shown {
-            self.explained += pictures as u64;
+        if self.has_shown && pictures > 0 {
+            (self.explained, self.explained_for) = (self.explained + pictures as u64, self.held.len() + 1);
             self.stage.recording.status.lose(cause, pictures as u64);
         }
     }

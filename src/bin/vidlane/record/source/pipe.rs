@@ -1,9 +1,10 @@
 //! Raw frames from standard input, a named pipe or a file. The writer is made to wait, so no frame is dropped.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Mode, OFlags};
 use vidlane::internal::os::{self, Interruptible};
 use vidlane::internal::v4l2::Coding;
 use vidlane::internal::video::{Layout, MAX_SIDE, Rational};
@@ -11,9 +12,8 @@ use vidlane::{Frame, Input};
 
 use super::Stage;
 use crate::record::recording::Wait;
-use crate::record::restart;
 use crate::record::settings::SourceOptions;
-use crate::record::status::Loss;
+use crate::record::status::{Loss, Status};
 
 const MICROS: Rational = Rational::new(1, 1_000_000);
 /// Frames follow each other at the stated rate, unless one is this much later than due.
@@ -46,22 +46,29 @@ impl Pipe {
     pub fn play(&self, stage: &mut Stage<'_>) -> Result<(), String> {
         let mut file =
             Interruptible::reader(&self.path, stage.stop).map_err(|cause| format!("can't open it: {cause}"))?;
-        let is_stdin = os::is_standard_stream(&self.path);
-        let comes_back = !is_stdin && file.length().is_none();
-        if is_stdin {
-            let _ = io::copy(&mut (&mut file).take(restart::take_unread_input()), &mut io::sink());
-        }
+        let (is_stdin, status) = (os::is_standard_stream(&self.path), stage.recording.status);
+        let is_file = !is_stdin && file.length().is_some();
+        let bookmark = status.update(|report| std::mem::take(&mut report.bookmark));
+        let passed = match is_file {
+            true => file.seek(SeekFrom::Start(bookmark)),
+            false => io::copy(&mut (&mut file).take(bookmark), &mut io::sink()),
+        };
+        let start = passed.unwrap_or(bookmark);
         stage.recording.expect("rawvideo", None);
 
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(self.frame_bytes).map_err(|_| "its frames don't fit in memory (check the stride)")?;
         let (step, mut paused) = (self.rate.inverse(), Duration::ZERO);
-        for number in 0_i64.. {
+        for number in 0_u64.. {
             bytes.clear();
             let asked = Instant::now();
             let outcome = (&mut file).take(self.frame_bytes as u64).read_to_end(&mut bytes);
             if bytes.len() < self.frame_bytes {
-                self.note_remainder(bytes.len(), is_stdin, stage);
+                if is_file {
+                    status.update(|report| report.bookmark = start + number * self.frame_bytes as u64);
+                } else if stage.recording.is_restarting() {
+                    self.hand_over(bytes.len(), status);
+                }
                 outcome.map_err(|cause| format!("can't read it: {cause}"))?;
                 break;
             }
@@ -71,15 +78,23 @@ impl Pipe {
             let frame = Frame::packed(&bytes, self.stride, ticks);
             stage.recording.offer(self.input.clone(), self.rate, frame, Wait::Always);
         }
-        if comes_back { Err("its writer has closed it".into()) } else { Ok(()) }
+        if !bytes.is_empty() {
+            status.lose(Loss::Source, 1);
+            status.remark("it ended inside a frame (check the size, format and stride)".into());
+        }
+        if is_stdin || is_file { Ok(()) } else { Err("its writer has closed it".into()) }
     }
 
-    fn note_remainder(&self, read: usize, is_stdin: bool, stage: &Stage<'_>) {
-        if read > 0 && !stage.stop.is_raised() {
-            stage.recording.status.lose(Loss::Source, 1);
-            stage.recording.status.remark("it ended inside a frame (check the size, format and stride)".into());
-        } else if read > 0 && is_stdin {
-            restart::leave_unread_input((self.frame_bytes - read) as u64);
+    /// Lets the next life of the process go on from the next whole frame.
+    fn hand_over(&self, read: usize, status: &Status) {
+        if read > 0 {
+            status.lose(Loss::Source, 1);
+            status.update(|report| report.bookmark = (self.frame_bytes - read) as u64);
+        }
+        if !os::is_standard_stream(&self.path) {
+            // This reader outlasts `exec`, so the writer never finds the pipe broken.
+            let _ =
+                rustix::fs::open(&self.path, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).map(std::mem::forget);
         }
     }
 }

@@ -1,5 +1,4 @@
-//! The ways to see what the cameras are doing. All work from [`Report`](super::status::Report)s, on threads of their own,
-//! so that no terminal, log or client can hold a camera up.
+//! The ways to see what the cameras are doing. All work from reports, and none on a camera's thread.
 
 mod journal;
 mod metrics;
