@@ -39,6 +39,11 @@ impl Side {
         self.sound.iter().for_each(|line| line.frames_shift.store(ticks, Relaxed));
     }
 
+    /// Says how far the picture has come, in microseconds on the frames' clock.
+    pub(super) fn note_picture(&self, time: i64) {
+        self.sound.iter().for_each(|line| line.picture.store(time, Relaxed));
+    }
+
     /// Tells the frame logs of a frame that reached no output. It never waits or allocates.
     pub fn note_lost(&self, id: Option<u64>, ticks: Option<i64>, fate: Fate) {
         let Some(losses) = self.losses.get() else { return };

@@ -139,6 +139,7 @@ impl Sinks {
 
     /// Waits for room in a file or callback of the output's own, but never for a tee or a live output.
     pub fn send(&mut self, packet: Packet, ticket: Ticket) {
+        self.control.side.note_picture(packet.clock);
         self.control.side.pass_on();
         for (number, tee) in self.tees.iter_mut().enumerate() {
             tee.send(packet.clone(), ticket.for_tee(number));

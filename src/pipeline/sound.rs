@@ -13,6 +13,8 @@ use crate::video::{BadFrame, MICROSECOND, Rational, Sound, SoundFormat};
 
 const BLOCKS: usize = 512;
 const BLOCKS_A_SECOND: u32 = 200;
+/// Sound that is more microseconds than this from the latest picture may be on another clock.
+const FAR: u64 = 2_000_000;
 
 impl Feed {
     /// Copies sound and returns. It never waits or allocates, so it suits a capture callback.
@@ -55,6 +57,8 @@ pub struct SoundLine {
     time_base: Rational,
     /// By how many ticks the frames' clock is rebased.
     pub frames_shift: AtomicI64,
+    /// The time of the latest encoded picture.
+    pub picture: AtomicI64,
     free: (Sender<Vec<u8>>, Receiver<Vec<u8>>),
     filled: (Sender<Block>, Receiver<Block>),
     outlet: Mutex<Outlet>,
@@ -68,16 +72,42 @@ struct Block {
 #[derive(Default)]
 struct Outlet {
     listeners: Vec<Weak<Listener>>,
-    /// Where the latest sound ended, and what had been added to its own time.
-    latest: Option<(i64, i64)>,
+    follower: Follower,
+}
+
+/// Rebases the sound as the frames are rebased, whichever of the two shows a reset of their clock first.
+#[derive(Default)]
+struct Follower {
+    shift: i64,
+    /// Where the latest sound ended, on its own clock.
+    end: Option<i64>,
+    /// How far that clock has stepped back since the shift was last the frames'.
+    fallen: i64,
+}
+
+impl Follower {
+    fn place(&mut self, own: i64, duration: i64, frames_shift: i64, picture: i64) -> i64 {
+        let before = self.end.replace(own.saturating_add(duration));
+        self.fallen = before.map_or(0, |end| self.fallen.saturating_add(end.saturating_sub(own)).max(0));
+        let distance = |shift: i64| own.saturating_add(shift).abs_diff(picture);
+        let follows = if distance(self.shift) > FAR {
+            distance(frames_shift) < distance(self.shift)
+        } else {
+            self.shift.saturating_add(self.fallen).abs_diff(frames_shift) < self.fallen.unsigned_abs()
+        };
+        if follows || before.is_none() {
+            (self.shift, self.fallen) = (frames_shift, 0);
+        }
+        own.saturating_add(self.shift)
+    }
 }
 
 impl SoundLine {
     pub fn new(format: SoundFormat, time_base: Rational) -> Self {
         let free = bounded(BLOCKS);
         while free.0.try_send(Vec::with_capacity(block_bytes(format))).is_ok() {}
-        let (offered, refused, frames_shift, outlet) = Default::default();
-        Self { format, offered, refused, time_base, frames_shift, free, filled: bounded(BLOCKS), outlet }
+        let (offered, refused, frames_shift, picture, outlet) = Default::default();
+        Self { format, offered, refused, time_base, frames_shift, picture, free, filled: bounded(BLOCKS), outlet }
     }
 
     /// The samples that were offered, and those of them that were refused.
@@ -128,16 +158,10 @@ impl SoundLine {
         listeners.iter().for_each(|listener| listener.send(&sound, true));
     }
 
-    /// When the frames' clock is rebased, the sound follows at the moment when that makes it more continuous.
     fn place(&self, outlet: &mut Outlet, samples: &[u8], own: i64) -> Sound {
         let frames = self.time_base.rescale(self.frames_shift.load(Relaxed), MICROSECOND);
-        let shift = outlet.latest.map_or(frames, |(end, before)| {
-            std::cmp::min_by_key(frames, before, |&shift| own.saturating_add(shift).abs_diff(end))
-        });
-        let (data, start) = (Bytes::copy_from_slice(samples), own.saturating_add(shift));
-        let sound = Sound { data, format: self.format, start };
-        outlet.latest = Some((sound.end(), shift));
-        sound
+        let start = outlet.follower.place(own, self.format.duration(samples.len()), frames, self.picture.load(Relaxed));
+        Sound { data: Bytes::copy_from_slice(samples), format: self.format, start }
     }
 }
 

@@ -159,6 +159,21 @@ fn sound_follows_a_clock_that_is_reset() {
 }
 
 #[test]
+fn sound_that_shows_a_reset_before_the_frames_do_follows_too() {
+    for (before, after) in [(5000..5050, 0..200), (0..50, 25..225)] {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.mkv");
+        let (feed, pipeline) = try_start(with_mono(), [Output::file(&path).crash_safe(true)]).unwrap();
+        play(&feed, before, Some);
+        play(&feed, after, Some);
+        pipeline.finish().unwrap();
+        // Only what overtook the queued frames is lost, and it is loud from there to the last picture.
+        let edges = edges_in(&path);
+        assert!(edges.len() % 2 == 1 && edges[edges.len() - 1] < 1.5, "{edges:?}");
+    }
+}
+
+#[test]
 fn a_callback_is_refused_what_does_not_fit_and_that_is_counted() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.mkv");
