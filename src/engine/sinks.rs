@@ -8,7 +8,7 @@ use crate::os::{self, Draft};
 use crate::pipeline::{OpenSink, SinkPlan};
 use crate::plan::Container;
 use crate::raw::BareWriter;
-use crate::recording::{Names, Recording};
+use crate::recording::{FrameLog, Names, Recording};
 use crate::stage::{CallbackSink, FileSink, Link, OnFailure, OpenWriter};
 
 use super::outputs::Transcoded;
@@ -21,6 +21,9 @@ pub fn check(output: &Output) -> Result<Vec<PathBuf>> {
             Draft::check(path, output.overwrite)?;
             if output.is_crash_safe() && (os::is_standard_stream(path) || (path.exists() && !path.is_file())) {
                 return Err(Error::output(path, "a pipe or a device can't be crash-safe (name a file)"));
+            }
+            if output.is_crash_safe() {
+                Draft::check(&FrameLog::path_for(path), output.overwrite)?;
             }
             Ok(Some(Draft::resolve(path)))
         }
@@ -120,7 +123,8 @@ mod library {
     pub fn crash_safe_writer(container: Container, is_segment: bool, link: &Link) -> Result<OpenWriter> {
         let sound = link.sound;
         Ok(Box::new(move |file, draft, video| {
-            let extras = if is_segment { Extras::with_comment(Series::MARK) } else { Extras::default() };
+            let extras =
+                if is_segment { Extras::with_comment(&Series::mark(container.extension())) } else { Extras::default() };
             Ok(Box::new(Muxer::new(file, draft, container, video, sound, extras, Style::CrashSafe)?))
         }))
     }

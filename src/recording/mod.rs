@@ -9,5 +9,6 @@ mod names;
 mod retention;
 mod sink;
 
+pub use frame_log::FrameLog;
 pub use names::{Names, Series};
 pub use sink::Recording;

@@ -26,6 +26,7 @@ pub enum Names {
     Segments {
         series: Series,
         next: u64,
+        latest: Option<PathBuf>,
     },
 }
 
@@ -43,11 +44,11 @@ impl Names {
         let failed = |cause| Error::writing(&segments.folder, &cause);
         let folder = std::path::absolute(Path::new(".").join(&segments.folder)).map_err(failed)?;
         let series = Series(Segments { folder, ..segments.clone() });
-        let listed = match os::create_folder(&series.0.folder).and_then(|()| series.list()) {
-            Err(cause) if os::is_full(cause.kind()) => Vec::new(),
-            listed => listed.map_err(failed)?,
-        };
-        let names = Self::Segments { next: listed.last().map_or(1, |(number, _)| number + 1), series };
+        match os::create_folder(&series.0.folder) {
+            Err(cause) if os::is_full(cause.kind()) => {}
+            created => created.map_err(failed)?,
+        }
+        let names = Self::Segments { series, next: 1, latest: None };
         Draft::sweep(std::iter::once(names.nominal()));
         Ok(names)
     }
@@ -84,11 +85,16 @@ impl Names {
                 *is_used |= matches!(published, Some(Ok(_)));
                 published
             }
-            Self::Segments { series, next } => {
+            Self::Segments { series, next, latest } => {
+                // Without the latest segment it may be another folder, such as a share that has just been mounted.
+                if latest.as_ref().is_none_or(|latest| !latest.exists()) {
+                    let listed = series.list().map_err(|cause| Error::writing(&series.0.folder, &cause))?;
+                    *next = listed.last().map_or(1, |(number, _)| number + 1).max(*next);
+                }
                 let time = humantime::format_rfc3339_seconds(start.max(UNIX_EPOCH)).to_string().replace(['-', ':'], "");
                 (*next..).find_map(|number| {
                     let published = publish(series.path(&format!("{time}_{number:06}")), false)?;
-                    Some(published.inspect(|_| *next = number + 1))
+                    Some(published.inspect(|path| (*next, *latest) = (number + 1, Some(path.clone()))))
                 })
             }
         };
@@ -97,8 +103,11 @@ impl Names {
 }
 
 impl Series {
-    /// The comment in each segment that tells it from anyone else's file of a like name.
-    pub const MARK: &str = "A segment recorded by vidlane";
+    /// The comment that tells a segment from anyone else's file of a like name. Converters carry comments over, so it
+    /// names the extension, in which a converted copy beside the segment must differ.
+    pub fn mark(extension: &str) -> String {
+        format!("A segment recorded by vidlane as {extension}")
+    }
 
     fn path(&self, ending: &str) -> PathBuf {
         self.0.folder.join(format!("{}_{ending}.{}", self.0.name, Container::from(self.0.format).extension()))
@@ -113,9 +122,9 @@ impl Series {
     }
 
     pub(super) fn is_marked(path: &Path) -> bool {
-        let mut head = Vec::new();
+        let (mark, mut head) = (Self::mark(&path.extension().unwrap_or_default().to_string_lossy()), Vec::new());
         File::open(path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head)).is_ok()
-            && head.windows(Self::MARK.len()).any(|bytes| bytes == Self::MARK.as_bytes())
+            && head.windows(mark.len()).any(|bytes| bytes == mark.as_bytes())
     }
 
     fn number_in(&self, name: &str) -> Option<u64> {

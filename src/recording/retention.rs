@@ -68,26 +68,35 @@ impl Drop for Retention {
 }
 
 impl Sweeper {
-    fn sweep(&mut self) {
+    /// The recording's own segments, oldest first: each with its size, and its age unless that lies in the future.
+    fn survey(&mut self) -> Vec<(PathBuf, u64, Option<Duration>)> {
         let known = std::mem::take(&mut self.own);
-        let (mut total, mut unwanted) = (0u64, Vec::new());
-        let listed = self.series.list().unwrap_or_default();
-        for (_, path) in listed.into_iter().rev().take_while(|_| !self.aborted.is_raised()) {
-            let Some(state) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) else { continue };
-            if !known.contains(&path) && !Series::is_marked(&path) {
+        let listed = self.series.list().unwrap_or_default().into_iter().take_while(|_| !self.aborted.is_raised());
+        let segments = listed.filter_map(|(_, path)| {
+            let state = path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
+            let bytes = state.len() + FrameLog::path_for(&path).symlink_metadata().map_or(0, |log| log.len());
+            let age = state.modified().ok().and_then(|time| time.elapsed().ok());
+            (known.contains(&path) || Series::is_marked(&path)).then_some((path, bytes, age))
+        });
+        let segments: Vec<_> = segments.collect();
+        self.own = segments.iter().map(|(path, ..)| path.clone()).collect();
+        segments
+    }
+
+    fn sweep(&mut self) {
+        let mut segments = self.survey();
+        let mut total: u64 = segments.iter().map(|(_, bytes, _)| bytes).sum();
+        // The newest always stays.
+        segments.pop();
+        let mut max_age = self.series.0.max_age;
+        for (path, bytes, age) in segments.iter().take_while(|_| !self.aborted.is_raised()) {
+            // One that seems older than a young one before it was written while the clock was behind.
+            max_age = max_age.filter(|&most| age.is_none_or(|age| age > most));
+            let is_too_old = max_age.is_some() && age.is_some();
+            if !is_too_old && self.series.0.max_bytes.is_none_or(|most| total <= most) {
                 continue;
             }
-            total += state.len() + FrameLog::path_for(&path).symlink_metadata().map_or(0, |log| log.len());
-            let age = state.modified().ok().and_then(|time| time.elapsed().ok());
-            let is_too_old = age.zip(self.series.0.max_age).is_some_and(|(age, most)| age > most);
-            let is_newest = self.own.is_empty();
-            if !is_newest && (is_too_old || self.series.0.max_bytes.is_some_and(|most| total > most)) {
-                unwanted.push(path);
-            } else {
-                self.own.insert(path);
-            }
-        }
-        for path in unwanted.iter().rev().take_while(|_| !self.aborted.is_raised()) {
+            total -= bytes;
             if let Err(error) = delete(path)
                 && !std::mem::replace(&mut self.has_warned, true)
             {

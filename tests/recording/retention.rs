@@ -41,6 +41,7 @@ fn only_its_own_segments_are_deleted_and_never_the_newest() {
     record(Output::file(path("cam_20200101T000000Z_000002.mp4")).crash_safe(true), 0..5);
     std::os::unix::fs::symlink(segment, path("cam_20200101T000000Z_000003.mp4")).unwrap();
     fs::create_dir(path("cam_20200101T000000Z_000004.mp4")).unwrap();
+    run("ffmpeg", segment, &format!("-c copy {}", path("cam_20200101T000000Z_000005.mkv").display()));
     let others = files_in(&folder);
 
     record(Output::segments(seconds(folder.path()).format(SegmentFormat::Matroska)), 0..60);
@@ -66,4 +67,31 @@ fn an_age_limit_works_while_no_frame_comes() {
         wait_until(|| !videos[0].exists());
         assert_eq!(videos_in(folder.path()), videos[1..]);
     });
+}
+
+#[test]
+fn an_age_limit_spares_what_was_recorded_while_the_clock_was_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    record(Output::segments(seconds(folder.path())), 0..200);
+    let videos = videos_in(folder.path());
+    for index in [0, 2] {
+        File::open(&videos[index]).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    }
+    record(Output::segments(seconds(folder.path()).max_age(3600 * SECOND)), 0..0);
+    assert_eq!(videos_in(folder.path()), videos[1..]);
+}
+
+#[test]
+fn numbers_go_on_from_those_of_a_share_that_is_mounted_late() {
+    let root = tempfile::tempdir().unwrap();
+    let [folder, share, hidden] = ["folder", "share", "hidden"].map(|name| root.path().join(name));
+    record(Output::segments(seconds(&share)), 0..1);
+    fs::rename(&videos_in(&share)[0], share.join("cam_20200101T000000Z_005000.mp4")).unwrap();
+
+    let (feed, pipeline) = start(Output::segments(seconds(&folder).length(3600 * SECOND)));
+    push_until(&feed, &pipeline, &mut 0, |output| output.files == 1);
+    fs::rename(&folder, hidden).and_then(|()| fs::rename(share, &folder)).unwrap();
+    push(&feed, 200_000).unwrap();
+    let newest = pipeline.finish().unwrap().outputs[0].file.clone().unwrap();
+    assert!(name_of(&newest).ends_with("_005001.mp4"), "{newest:?}");
 }

@@ -105,6 +105,8 @@ fn a_crash_safe_file_replaces_another_only_if_allowed_and_not_before_it_plays() 
     record(output().overwrite(true), 5..7);
     assert_eq!(logged_as_encoded(folder.path(), &[numbers_in(&path)]), [5, 6]);
     assert_eq!(files_in(&folder), ["a.mp4", "a.mp4.frames.csv"]);
+    fs::remove_file(&path).unwrap();
+    assert!(try_start(input(), [output()]).unwrap_err().to_string().contains("frames.csv: it already exists"));
 }
 
 #[test]
