@@ -65,7 +65,7 @@ typedef enum {
 // Memory of the caller's, from which frames are read with no copy. It serves any of its engine's pipelines.
 typedef struct vidlane_buffer vidlane_buffer;
 
-// Holds the GPU's context and makes pipelines. A process needs only one.
+// Holds each GPU's context and makes pipelines. A process needs only one.
 typedef struct vidlane_engine vidlane_engine;
 
 // A slot for the camera to fill, which spares the copy. It is pinned on the GPU backend, and may outlive its pipeline.
@@ -87,6 +87,9 @@ typedef struct {
     vidlane_string backend;
     // How much of closed pipelines' GPU memory is kept for new ones, and as much again pinned. The default is 1 GiB.
     size_t cache_bytes;
+    // The GPUs that may be used, by CUDA's numbers. By default all may, and each pipeline goes to the least loaded.
+    const uint32_t *gpus;
+    size_t gpu_count;
 } vidlane_engine_config;
 
 // How a Bayer sensor's raw samples become colour. By default they are only demosaiced.
@@ -414,13 +417,13 @@ const char *vidlane_last_error(void);
 // Without one, nothing is logged. FFmpeg's own messages go where av_log_set_callback() says.
 vidlane_status vidlane_set_log(uint32_t level, vidlane_log_callback callback, void *user);
 
-// [slow] Finds the GPU and opens its primary context. `config` may be NULL.
+// [slow] Finds the GPUs and opens the first one's primary context. `config` may be NULL.
 vidlane_status vidlane_engine_new(const vidlane_engine_config *config, vidlane_engine **engine);
 
 // [capture] Whether frames are converted on the GPU.
 bool vidlane_engine_uses_gpu(const vidlane_engine *engine);
 
-// [capture] The GPU's name, or why the CPU is used. It lasts as long as the engine.
+// [capture] The GPUs' names, or why the CPU is used. It lasts as long as the engine.
 const char *vidlane_engine_describe(const vidlane_engine *engine);
 
 // [slow] Its pipelines and buffers may outlive it. Like every function that frees, this takes NULL.

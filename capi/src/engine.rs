@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 
 use vidlane::{BackendChoice, Engine, EngineConfig};
 
-use crate::read::{Builder, Text, growable, hand_out, read_or_default, set};
-use crate::status::{c_text, free, guard, vidlane_status};
+use crate::read::{Builder, Text, growable, hand_out, read_or_default, set, values};
+use crate::status::{Failure, c_text, free, guard, vidlane_status};
 
 #[repr(C)]
 pub struct vidlane_engine_config {
@@ -15,17 +15,20 @@ pub struct vidlane_engine_config {
     pub backend: Text,
     /// How much of closed pipelines' GPU memory is kept for new ones, and as much again pinned. The default is 1 GiB.
     pub cache_bytes: usize,
+    /// The GPUs that may be used, by CUDA's numbers. By default all may, and each pipeline goes to the least loaded.
+    pub gpus: *const u32,
+    pub gpu_count: usize,
 }
 
 growable!(vidlane_engine_config);
 
-/// Holds the GPU's context and makes pipelines. A process needs only one.
+/// Holds each GPU's context and makes pipelines. A process needs only one.
 pub struct vidlane_engine {
     pub(crate) engine: Engine,
     description: CString,
 }
 
-/// [slow] Finds the GPU and opens its primary context. `config` may be NULL.
+/// [slow] Finds the GPUs and opens the first one's primary context. `config` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vidlane_engine_new(
     config: *const vidlane_engine_config,
@@ -35,7 +38,13 @@ pub unsafe extern "C" fn vidlane_engine_new(
     let make = || {
         // SAFETY: the crate's contract.
         let config = unsafe { read_or_default(config) }?;
+        // SAFETY: the crate's contract.
+        let gpus = unsafe { values(config.gpus, config.gpu_count) };
+        if gpus.len() != config.gpu_count {
+            return Err(Failure::invalid("gpus", "it is NULL, or `gpu_count` is beyond any array's"));
+        }
         let config = EngineConfig::default()
+            .gpus(gpus.iter().copied())
             .with(config.backend.one_of("backend", &backends)?, EngineConfig::backend)
             .with(set(config.cache_bytes), EngineConfig::cache_bytes);
         let engine = Engine::new(config)?;
@@ -50,7 +59,7 @@ pub extern "C" fn vidlane_engine_uses_gpu(engine: Option<&vidlane_engine>) -> bo
     engine.is_some_and(|it| it.engine.uses_gpu())
 }
 
-/// [capture] The GPU's name, or why the CPU is used. It lasts as long as the engine.
+/// [capture] The GPUs' names, or why the CPU is used. It lasts as long as the engine.
 #[unsafe(no_mangle)]
 pub extern "C" fn vidlane_engine_describe(engine: Option<&vidlane_engine>) -> *const c_char {
     engine.map_or(c"".as_ptr(), |it| it.description.as_ptr())

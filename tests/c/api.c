@@ -319,7 +319,14 @@ int main(void) {
     INVALID(
         vidlane_engine_new(&(vidlane_engine_config){.size = sizeof(vidlane_engine_config), .backend = "tpu"}, &engine),
         "tpu");
+    vidlane_engine_config narrowed = {.size = sizeof narrowed, .gpu_count = 1};
+    INVALID(vidlane_engine_new(&narrowed, &engine), "gpus");
     OK(vidlane_engine_new(NULL, &engine));
+    if (vidlane_engine_uses_gpu(engine)) {
+        vidlane_engine *none;
+        narrowed.gpus = (const uint32_t[]){999};
+        INVALID(vidlane_engine_new(&narrowed, &none), "no GPU 999");
+    }
 
     every_way_in_gives_the_same_picture();
     a_full_queue_drops_the_frame_that_was_chosen(false);
