@@ -144,6 +144,11 @@ pub(super) fn is_deleted(file: &fs::Metadata) -> bool {
     file.nlink() == 0
 }
 
+/// The device that holds a file or folder, if that exists.
+pub fn device_of(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().map(|entry| entry.dev())
+}
+
 /// A path as C libraries take it, but for the final NUL.
 pub fn path_bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()

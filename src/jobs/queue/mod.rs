@@ -12,6 +12,7 @@
 mod access;
 mod attempt;
 mod claim;
+mod crew;
 mod job;
 mod options;
 mod record;

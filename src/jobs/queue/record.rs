@@ -14,6 +14,10 @@ const VERSION: u32 = 1;
 const MOST_FAILURES: u32 = 3;
 /// A job whose claim has run out this often may be what kills its workers.
 const SUSPICIOUS_LOSSES: u64 = 2;
+/// How long a job rests that an idle worker had no room for, so that others get by, and how often that is no failure.
+/// Together they are the five minutes that a batch waits.
+const PUT_OFF: Duration = Duration::from_secs(10);
+const MOST_PUT_OFF: u32 = 30;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,6 +26,8 @@ pub struct Record {
     failures: u32,
     /// How often a worker has given it back, for whatever reason.
     returns: u64,
+    /// How often an idle worker had no room for it.
+    put_off: u32,
     /// It was running when a GPU faulted.
     suspect: bool,
     /// An attempt by itself has begun, and not ended.
@@ -59,13 +65,23 @@ pub enum Verdict {
     Ran(Box<Outcome>),
     /// The GPU faulted, and any of the worker's jobs may be to blame.
     Suspect,
-    /// The worker is stopping, or has no room.
+    /// It failed on an idle worker for want of what may come back: NVENC sessions, or GPU memory.
+    PutOff(Box<Outcome>),
+    /// The worker is stopping, or its other jobs have left no room.
     HandedBack,
 }
 
 impl Default for Record {
     fn default() -> Self {
-        Self { version: VERSION, failures: 0, returns: 0, suspect: false, running_alone: false, outcome: None }
+        Self {
+            version: VERSION,
+            failures: 0,
+            returns: 0,
+            put_off: 0,
+            suspect: false,
+            running_alone: false,
+            outcome: None,
+        }
     }
 }
 
@@ -89,6 +105,8 @@ impl Record {
         self.running_alone = false;
         match verdict {
             Verdict::Ran(outcome) => self.count(outcome),
+            Verdict::PutOff(outcome) if self.put_off >= MOST_PUT_OFF => self.count(outcome),
+            Verdict::PutOff(_) => self.put_off += 1,
             Verdict::Suspect => self.suspect = true,
             Verdict::HandedBack => {}
         }
@@ -102,9 +120,13 @@ impl Record {
         }
     }
 
-    /// How long a job that has failed rests, so that the cause may pass.
-    pub fn rest(&self) -> Duration {
-        Duration::from_secs(u64::from(self.failures).pow(2))
+    /// How long the job rests after an attempt, so that the cause may pass.
+    pub fn rest(&self, verdict: &Verdict) -> Duration {
+        match verdict {
+            Verdict::Ran(_) => Duration::from_secs(u64::from(self.failures).pow(2)),
+            Verdict::PutOff(_) => PUT_OFF,
+            Verdict::Suspect | Verdict::HandedBack => Duration::ZERO,
+        }
     }
 }
 
@@ -136,6 +158,19 @@ mod tests {
         }
         record.end(&failure("three"));
         assert_eq!(record.outcome, Some(Outcome { failures: 3, ..Outcome::default().failed("three") }));
+    }
+
+    #[test]
+    fn a_job_that_never_finds_room_lets_others_by_and_is_set_aside_in_the_end() {
+        let (mut record, verdict) = (Record::default(), Verdict::PutOff(Outcome::default().failed("full").into()));
+        let mut waited = Duration::ZERO;
+        while record.failures == 0 {
+            record.end(&verdict);
+            waited += record.rest(&verdict);
+        }
+        assert_eq!(waited.as_secs(), 310);
+        (0..2).for_each(|_| record.end(&verdict));
+        assert_eq!(record.outcome.unwrap().error.unwrap(), "full");
     }
 
     #[test]

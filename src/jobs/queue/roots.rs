@@ -4,18 +4,25 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Error, Result};
+use crate::os;
 
-/// Each is free of symbolic links.
+/// Each is free of symbolic links, and comes with the device that it was on at first.
 #[derive(Clone)]
-pub struct Roots(Vec<PathBuf>);
+pub struct Roots(Vec<(PathBuf, Option<u64>)>);
 
 impl Roots {
     pub fn new(folders: &[PathBuf]) -> Result<Self> {
         let resolve = |folder: &PathBuf| {
             let problem = format!("{} is not a folder (is the shared storage mounted?)", folder.display());
-            fs::canonicalize(folder).ok().filter(|root| root.is_dir()).ok_or(Error::config("root", problem))
+            let root = fs::canonicalize(folder).ok().filter(|root| root.is_dir());
+            root.map(|root| (root, os::device_of(folder))).ok_or(Error::config("root", problem))
         };
         folders.iter().map(resolve).collect::<Result<_>>().map(Self)
+    }
+
+    /// Whether one is no longer where it was, as when a mount has dropped.
+    pub fn is_any_lost(&self) -> bool {
+        self.0.iter().any(|(root, device)| os::device_of(root) != *device)
     }
 
     /// Where the path of a file to read leads.
@@ -40,9 +47,9 @@ impl Roots {
     }
 
     fn resolve(&self, path: &Path) -> Result<PathBuf, String> {
-        let place = follow(path).filter(|place| self.0.iter().any(|root| place.starts_with(root)));
+        let place = follow(path).filter(|place| self.0.iter().any(|(root, _)| place.starts_with(root)));
         place.ok_or_else(|| {
-            let roots: Vec<_> = self.0.iter().map(|root| root.to_string_lossy()).collect();
+            let roots: Vec<_> = self.0.iter().map(|(root, _)| root.to_string_lossy()).collect();
             format!(
                 "it is, or leads, outside the worker's roots (put it under {}, or add a --root)",
                 roots.join(" or ")

@@ -35,7 +35,7 @@ pub struct Queue {
     set_aside: Stream,
     /// Once this is raised, nothing is tried a second time.
     pub(super) stop: Signal,
-    access: Access,
+    pub(super) access: Access,
     is_troubled: AtomicBool,
     /// Its one thread keeps the connection up and the claims renewed, however busy the others are.
     pub(super) runtime: Runtime,

@@ -14,6 +14,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tempfile::TempPath;
 
 use super::{Outcome, unique_name};
@@ -31,7 +32,8 @@ pub struct Workspace(PathBuf);
 
 impl Staging {
     pub fn new(folder: &Path, job: &str) -> Self {
-        let job: String = job.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '-' }).take(200).collect();
+        // No two names may come to the same.
+        let job = utf8_percent_encode(job, NON_ALPHANUMERIC).to_string().replace("%2E", "-");
         Self(folder.join(format!(".vidlane-{job}.part")))
     }
 
@@ -180,6 +182,12 @@ mod tests {
         assert!(staging.commit(&early.0, &early.1).is_err() && !staging.is_whole());
         drop((early, late));
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn each_job_has_a_folder_of_its_own() {
+        let folders = ["a-1.2", "a.1-2", "a_1.2", "a%2E1.2"].map(|job| Staging::new(Path::new("out"), job).0);
+        assert_eq!(std::collections::HashSet::from(folders).len(), 4);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Puts jobs on the queue, and follows their outcomes.
 
+use std::collections::HashSet;
 use std::thread;
 use std::time::Duration;
 
@@ -16,6 +17,17 @@ const WINDOW: usize = 256;
 /// How long the server may be away while jobs are being sent.
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
+const WIPED: &str =
+    "the server has lost its store (submit again with --skip-existing, and give it a lasting --store_dir)";
+
+/// What a look at the records finds.
+enum News {
+    Ended(usize, Box<Outcome>),
+    /// Of a job that goes on.
+    Other,
+    None,
+    Wiped,
+}
 
 /// Jobs that are submitted together.
 pub struct Submission<'a> {
@@ -64,16 +76,15 @@ impl<'a> Submission<'a> {
 
     /// Tells each job's outcome once, as they come.
     pub fn wait(&mut self, tell: &mut dyn FnMut(Outcome)) -> Result<()> {
-        let mut ended = 0;
-        while ended < self.sent {
+        // A server that loses its latest writes has a job run again, and then gets a second outcome.
+        let mut running: HashSet<_> = (0..self.sent).collect();
+        while !running.is_empty() {
             self.queue.stop.check()?;
             match self.queue.insist(async || self.read_record().await)? {
-                Some(Record { outcome: Some(outcome), .. }) => {
-                    ended += 1;
-                    tell(outcome);
-                }
-                Some(_) => {}
-                None => thread::sleep(POLL),
+                News::Ended(number, outcome) if running.remove(&number) => tell(*outcome),
+                News::Ended(..) | News::Other => {}
+                News::None => thread::sleep(POLL),
+                News::Wiped => return Err(self.queue.access.failure(WIPED)),
             }
         }
         // Workers clear up only after they report, and whoever waits should find that done.
@@ -84,17 +95,22 @@ impl<'a> Submission<'a> {
     }
 
     /// Reading by position keeps no state on the server, so its restart can neither skip nor repeat a record.
-    async fn read_record(&mut self) -> Result<Option<Record>, Trouble> {
+    async fn read_record(&mut self) -> Result<News, Trouble> {
         let (records, subjects) = (&self.queue.records, format!("{RECORDS}.{}.*", self.name));
         let mut found = first_from(records, &subjects, self.next_record).await?;
         if found.is_none() {
             // So as not to search the same records of others again, the search moves on to where the stream ended.
-            let end = records.get_info().await?.state.last_sequence + 1;
+            let stream = records.get_info().await?;
+            if stream.created.unix_timestamp() != records.cached_info().created.unix_timestamp() {
+                return Ok(News::Wiped);
+            }
             found = first_from(records, &subjects, self.next_record).await?;
-            self.next_record = end;
+            self.next_record = stream.state.last_sequence + 1;
         }
-        let Some(message) = found else { return Ok(None) };
+        let Some(message) = found else { return Ok(News::None) };
         self.next_record = message.sequence + 1;
-        Ok(Some(serde_json::from_slice(&message.payload).unwrap_or_default()))
+        let number = message.subject.rsplit('.').next().and_then(|number| number.parse().ok());
+        let outcome = serde_json::from_slice(&message.payload).ok().and_then(|record: Record| record.outcome);
+        Ok(number.zip(outcome).map_or(News::Other, |(number, outcome)| News::Ended(number, outcome.into())))
     }
 }

@@ -1,14 +1,15 @@
 //! Pulls jobs while there is room for them, runs each on a thread of its own, and settles it with the queue.
 
-use std::collections::HashMap;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, unbounded};
+use crossbeam_channel::unbounded;
 
 use super::attempt::{Attempt, Progress};
 use super::claim::{Claim, Intake};
+use super::crew::{Crew, Ending, TICK};
 use super::record::Verdict;
 use super::staging::Staging;
 use super::{Job, Outcome, Queue, Roots};
@@ -18,10 +19,6 @@ use crate::error::{Error, Result, Unavailable};
 use crate::jobs::transcode::{Company, Settings, cores};
 use crate::os::{self, Signal, contain_panic};
 
-/// How often a worker that is waiting for its jobs looks whether it should stop.
-const TICK: Duration = Duration::from_millis(50);
-/// How long a worker with no room takes no job, unless one of its own ends first.
-const BREATHER: Duration = Duration::from_secs(5);
 const CUDA_OUT_OF_MEMORY: u32 = 2;
 
 /// Reads a job's options as `vidlane transcode` would.
@@ -52,21 +49,12 @@ pub enum Event<'a> {
     },
 }
 
-/// What a job's thread is told of the others.
-#[derive(Clone, Copy)]
-struct Seat {
-    is_alone: bool,
-    /// Other jobs are running here.
-    is_busy: bool,
-}
-
-/// The jobs that are running.
-struct Crew<'a> {
-    stops: HashMap<u64, Signal>,
-    /// Each job's number as it ends, and whether it found no room.
-    ended: Receiver<(u64, bool)>,
-    resting_since: Option<Instant>,
-    is_over: &'a dyn Fn() -> bool,
+/// What the jobs' threads share.
+#[derive(Default)]
+struct Floor {
+    fault: OnceLock<Error>,
+    /// How many attempts are running.
+    attempts: AtomicUsize,
 }
 
 impl Worker<'_> {
@@ -78,11 +66,18 @@ impl Worker<'_> {
         let mut intake = Intake::open(self.queue, self.claim_length)?;
         (self.tell)(Event::Ready);
 
-        let (fault, (end, ended)) = (OnceLock::new(), unbounded());
-        let is_over = || self.queue.stop.is_raised() || fault.get().is_some();
-        let mut crew = Crew { stops: HashMap::new(), ended, resting_since: None, is_over: &is_over };
+        let (floor, (end, ended)) = (&Floor::default(), unbounded());
+        let is_over = || self.queue.stop.is_raised() || floor.fault.get().is_some();
+        let mut crew = Crew::new(ended, &is_over);
         let outcome = thread::scope(|scope| {
             let mut dispatch = |number| {
+                if self.roots.is_any_lost() {
+                    tracing::warn!("a root has gone or changed, so no job is taken (mount it, or restart the worker)");
+                    while self.roots.is_any_lost() && !is_over() {
+                        thread::sleep(TICK);
+                    }
+                    return Ok(());
+                }
                 let Some(mut claim) = intake.pull()? else { return Ok(()) };
                 if claim.delivery > 1 {
                     claim.refresh()?;
@@ -91,12 +86,11 @@ impl Worker<'_> {
                 if !crew.wait_for_room(if is_suspect { 1 } else { self.seats }) {
                     return self.settle(claim, Some(Verdict::HandedBack), None);
                 }
-                let seat = Seat { is_alone: is_suspect || self.seats == 1, is_busy: !crew.stops.is_empty() };
-                let (stop, end, fault) = (Signal::default(), end.clone(), &fault);
+                let (stop, end, is_alone) = (Signal::default(), end.clone(), is_suspect || self.seats == 1);
                 crew.stops.insert(number, stop.clone());
                 let work = move || {
-                    let had_no_room = contain_panic("a job", || self.work(claim, seat, &stop, fault));
-                    let _ = end.send((number, had_no_room.unwrap_or(false)));
+                    let ending = contain_panic("a job", || self.work(claim, is_alone, &stop, floor));
+                    let _ = end.send((number, ending.unwrap_or(Ending::Nothing)));
                 };
                 let thread = thread::Builder::new().name("vidlane-job".into()).spawn_scoped(scope, work);
                 thread.map_err(|cause| Error::system("start a thread", cause))?;
@@ -107,15 +101,14 @@ impl Worker<'_> {
             crew.stops.values().for_each(Signal::raise);
             outcome
         });
-        match (outcome, fault.get()) {
+        match (outcome, floor.fault.get()) {
             _ if self.queue.stop.is_raised() => Ok(()),
             (_, Some(fault)) => Err(fault.clone()),
             (outcome, None) => outcome,
         }
     }
 
-    /// Returns whether there was no room for the job.
-    fn work(&self, mut claim: Claim<'_>, seat: Seat, stop: &Signal, fault: &OnceLock<Error>) -> Result<bool> {
+    fn work(&self, mut claim: Claim<'_>, is_alone: bool, stop: &Signal, floor: &Floor) -> Result<Ending> {
         let (started, job) = (Instant::now(), Job::read(claim.message()));
         let blank = blank_outcome(&claim.name, job.as_ref().ok());
         if claim.record.must_run_alone(claim.delivery) {
@@ -124,52 +117,53 @@ impl Worker<'_> {
                 claim.record.outcome.iter().for_each(|outcome| (self.tell)(Event::Settled(outcome)));
             }
         }
+        let shares_cores = (floor.attempts.fetch_add(1, Relaxed) > 0 || claim.backlog > 0) && !is_alone;
         let progress = match claim.record.outcome {
-            None => contain_panic("a transcode", || self.attempt(&job.clone()?, &mut claim, seat, &blank, stop)),
+            None => {
+                contain_panic("a transcode", || self.attempt(&job.clone()?, &mut claim, shares_cores, &blank, stop))
+            }
             Some(_) => Ok(Progress::Overtaken),
         };
+        let is_idle = floor.attempts.fetch_sub(1, Relaxed) == 1;
 
         let timed = |outcome| Outcome { seconds: started.elapsed().as_millis() as f64 / 1000.0, ..outcome };
         let error = match progress {
-            Ok(Progress::Overtaken) => return self.settle(claim, None, None).map(|()| false),
+            Ok(Progress::Overtaken) => return self.settle(claim, None, None).map(|()| Ending::Nothing),
             Ok(Progress::Published(outcome)) => {
                 let outcome = timed(Outcome { worker: blank.worker, ..*outcome });
-                return self.settle(claim, Some(Verdict::Ran(outcome.into())), None).map(|()| false);
+                return self.settle(claim, Some(Verdict::Ran(outcome.into())), None).map(|()| Ending::Worked);
             }
             // A fault may show as any error, such as a decoder's.
             Err(error) => self.engine.fault().unwrap_or(error),
         };
         if let Error::GpuFault { .. } = error {
-            let _ = fault.set(error.clone());
+            let _ = floor.fault.set(error.clone());
         }
-        let has_no_room = match error {
-            Error::Unavailable(Unavailable::SessionCap) => true,
-            Error::Unavailable(Unavailable::NoRoom { .. }) | Error::Cuda { code: CUDA_OUT_OF_MEMORY, .. } => {
-                seat.is_busy
+        let failure = timed(blank.clone().failed(&error)).into();
+        let (verdict, ending) = match error {
+            _ if floor.fault.get().is_some() && !is_alone => (Verdict::Suspect, Ending::Nothing),
+            Error::Aborted => (Verdict::HandedBack, Ending::Nothing),
+            _ if self.roots.is_any_lost() => (Verdict::HandedBack, Ending::Nothing),
+            Error::Unavailable(Unavailable::SessionCap | Unavailable::NoRoom { .. })
+            | Error::Cuda { code: CUDA_OUT_OF_MEMORY, .. } => {
+                (if is_idle { Verdict::PutOff(failure) } else { Verdict::HandedBack }, Ending::NoRoom)
             }
-            _ => false,
-        };
-        let verdict = match error {
-            _ if fault.get().is_some() && !seat.is_alone => Verdict::Suspect,
-            Error::Aborted => Verdict::HandedBack,
-            _ if has_no_room => Verdict::HandedBack,
-            _ => Verdict::Ran(timed(blank.clone().failed(&error)).into()),
+            _ => (Verdict::Ran(failure), Ending::Failed),
         };
         self.settle(claim, Some(verdict), Some(Event::Returned { input: &blank.input, why: &error }))?;
-        Ok(has_no_room)
+        Ok(ending)
     }
 
     fn attempt(
         &self,
         job: &Job,
         claim: &mut Claim<'_>,
-        seat: Seat,
+        shares_cores: bool,
         blank: &Outcome,
         stop: &Signal,
     ) -> Result<Progress> {
         let mut attempt = Attempt::new(job, &claim.name, self)?;
         // As in a batch, jobs side by side use the cores better than a codec's own threads do.
-        let shares_cores = !seat.is_alone && (seat.is_busy || claim.backlog > 0);
         attempt.settings.encoding.threads = shares_cores.then(|| cores().div_ceil(self.seats));
         attempt.settings.encoding.waits_for_session = true;
         let others = if shares_cores { self.seats - 1 } else { 0 };
@@ -185,15 +179,9 @@ impl Worker<'_> {
         };
         let Some(outcome) = &claim.record.outcome else {
             if_returned.into_iter().for_each(self.tell);
-            return match verdict {
-                Some(Verdict::Ran(_)) => {
-                    let rest = claim.record.rest();
-                    claim.hand_back(rest)
-                }
-                Some(_) => claim.hand_back(Duration::ZERO),
-                // The claim is the later attempt's.
-                None => Ok(()),
-            };
+            // With no verdict, the claim is a later attempt's.
+            let rest = verdict.map(|verdict| claim.record.rest(&verdict));
+            return rest.map_or(Ok(()), |rest| claim.hand_back(rest));
         };
         if is_own {
             (self.tell)(Event::Settled(outcome));
@@ -223,23 +211,4 @@ impl Worker<'_> {
 fn blank_outcome(name: &str, job: Option<&Job>) -> Outcome {
     let worker = format!("{}:{}", os::host_name(), std::process::id());
     Outcome { job: Some(name.to_owned()), worker: Some(worker), ..job.map(Outcome::of).unwrap_or_default() }
-}
-
-impl Crew<'_> {
-    /// Waits until fewer than `most` jobs are running. Returns `false` if the worker is to end instead.
-    fn wait_for_room(&mut self, most: usize) -> bool {
-        while !(self.is_over)() {
-            let is_resting = self.resting_since.is_some_and(|since| since.elapsed() < BREATHER);
-            let has_room = self.stops.len() < most && !is_resting;
-            match self.ended.recv_timeout(if has_room { Duration::ZERO } else { TICK }) {
-                Ok((number, had_no_room)) => {
-                    self.stops.remove(&number);
-                    self.resting_since = had_no_room.then(Instant::now);
-                }
-                Err(_) if has_room => return true,
-                Err(_) => {}
-            }
-        }
-        false
-    }
 }

@@ -53,6 +53,20 @@ fn every_job_is_done_once_despite_a_kill_a_freeze_and_a_restart() {
 }
 
 #[test]
+fn waiting_ends_with_an_error_if_the_server_comes_back_empty() {
+    let mut rig = Rig::new();
+    let mut submit = rig.start(&mut rig.command("submit nas/a.y4m -o nas/out --wait"));
+    submit.wait_to_say("no worker has joined");
+    rig.server.kill();
+    std::fs::remove_dir_all(rig.studio.path("store")).unwrap();
+    // Streams are told apart by the second in which they were made.
+    thread::sleep(Duration::from_secs(1));
+    rig.restart_server();
+    let run = submit.end();
+    assert!(run.status == Some(1) && run.stderr.contains("the server has lost its store"), "{run:#?}");
+}
+
+#[test]
 fn a_long_job_keeps_its_claim_and_is_handed_back_on_sigterm() {
     let rig = Rig::new();
     let clip = rig.endless_clip("nas/long.raw");

@@ -65,6 +65,21 @@ fn no_path_link_or_playlist_leads_a_job_outside() {
 }
 
 #[test]
+fn a_worker_whose_root_is_gone_leaves_the_jobs_alone() {
+    let rig = Rig::new();
+    let worker = rig.worker("");
+    fs::remove_dir(rig.studio.path("nas")).unwrap();
+    worker.wait_to_say("a root has gone");
+    let mut submit = rig.start(&mut rig.command("submit nas/a.y4m -o nas/out --wait --json"));
+    submit.wait_to_say("queued");
+
+    rig.clip("mounted/a.y4m", 5, 1);
+    fs::rename(rig.studio.path("mounted"), rig.studio.path("nas")).unwrap();
+    let line = &lines_of(&submit.end().stdout)[0];
+    assert!(line["ok"] == true && line["failures"] == 0, "{line}");
+}
+
+#[test]
 fn a_missing_root_and_an_option_that_writes_are_refused_at_once() {
     let rig = Rig::new();
     rig.run("worker --root absent").assert_fails(2, "absent is not a folder");

@@ -124,7 +124,7 @@ fn wait(submission: &mut Submission<'_>, summary: &mut Summary, args: &Args, ter
         bar.inc(1);
     });
     bar.finish_and_clear();
-    outcome.with_context(|| format!("{} jobs stay on the queue", sent - ended))?;
+    outcome.with_context(|| format!("{} jobs have not ended", sent - ended))?;
     printed
 }
 
