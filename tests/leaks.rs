@@ -77,7 +77,11 @@ fn nothing_is_left_behind(backend: BackendChoice) {
     let before = Held::now(&engine);
     push_from_new_threads(2000);
     Held::now(&engine).assert_flat_since(&before);
+    assert_eq!(pipeline.finish().unwrap().outputs[0].encoded, 2200);
 
+    // With no cache, which would keep as much as old and new encoders have ever happened to hold at once.
+    let uncached = Engine::new(EngineConfig::default().backend(backend).cache_bytes(0)).unwrap();
+    let (feed, pipeline) = uncached.pipeline(input.clone(), [discard()]).unwrap();
     let change_everything = |count| {
         for _ in 0..count {
             let (clip, tap) = (pipeline.add_output(discard()), pipeline.add_tap(Transform::new(), drop));
@@ -88,12 +92,15 @@ fn nothing_is_left_behind(backend: BackendChoice) {
             assert_eq!(pipeline.stop_output(clip.unwrap()).unwrap().encoded, 2);
             pipeline.stop_output(tap.unwrap()).unwrap();
         }
+        while pipeline.stats().outputs[0].in_flight > 0 {
+            thread::sleep(Duration::from_millis(1));
+        }
     };
     change_everything(20);
     let before = Held::now(&engine);
     change_everything(130);
     Held::now(&engine).assert_flat_since(&before);
-    assert_eq!(pipeline.finish().unwrap().outputs[0].encoded, 2500);
+    assert_eq!(pipeline.finish().unwrap().outputs[0].encoded, 300);
 
     let open_and_close = |count| {
         for round in 0..count {

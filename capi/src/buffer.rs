@@ -68,7 +68,7 @@ pub unsafe extern "C" fn vidlane_register(
     guard(|| hand_out(buffer, make))
 }
 
-/// [slow] The same for memory on the engine's GPU. This only asks the driver to check the address.
+/// [slow] The same for memory on one of the engine's GPUs. This only asks the driver to check the address.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vidlane_register_device(
     engine: Option<&vidlane_engine>,

@@ -101,7 +101,8 @@ unsafe fn sound_at<'a>(samples: *const c_void, bytes: usize) -> Outcome<&'a [u8]
     given("samples", Some(unsafe { values(samples.cast::<u8>(), bytes) }).filter(|found| found.len() == bytes))
 }
 
-/// A slot for the camera to fill, which spares the copy. It is pinned on the GPU backend, and may outlive its pipeline.
+/// A slot for the camera to fill, which spares the copy. It may outlive its pipeline. On the GPU backend it is pinned,
+/// except for a moment after vidlane_reconfigure().
 pub struct vidlane_lease(Lease);
 
 /// [capture] Lends a slot. Only the small handle is allocated.

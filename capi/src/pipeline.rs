@@ -57,6 +57,12 @@ pub extern "C" fn vidlane_plan(pipeline: Option<&vidlane_pipeline>) -> *const c_
     pipeline.map_or(c"".as_ptr(), |it| it.plan.as_ptr())
 }
 
+/// [capture] The number of the GPU that it was placed on, where its taps' pictures are, or -1 on the CPU.
+#[unsafe(no_mangle)]
+pub extern "C" fn vidlane_pipeline_gpu(pipeline: Option<&vidlane_pipeline>) -> i32 {
+    pipeline.and_then(|it| it.pipeline.gpu()).map_or(-1, u32::cast_signed)
+}
+
 /// [capture] Says that the camera has changed its size, format, rate or field order. Later frames must be as stated.
 ///
 /// Each output starts afresh, unless it has `keep_format`: a.mp4 is followed by a.2.mp4, and a segment by the next.

@@ -15,8 +15,9 @@ pub enum WhenFull {
     /// The one that is offered is refused.
     #[default]
     DropNewest,
-    /// The oldest in the queue makes room for it, however it was pushed, so the outputs resume at the present. The new
-    /// frame is still refused if every slot is on lease or being converted.
+    /// The oldest in the queue makes room for it, so the outputs resume at the present. The new frame is still refused
+    /// if every slot is on lease or being converted, or if the queue holds a frame that is of another input or came by
+    /// a call that waits.
     DropOldest,
 }
 

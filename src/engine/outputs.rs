@@ -1,6 +1,7 @@
 //! From an [`Output`] to the parts that a pipeline runs.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::encoders::{Hardware, library};
@@ -53,6 +54,12 @@ impl Wiring {
         }
     }
 
+    /// Checks what it will write to, and returns the paths that it takes for itself.
+    fn paths(&self) -> Result<Vec<PathBuf>> {
+        // A transcode has checked its own files, whose folder it may not have made yet.
+        if self.transcoded.is_some() { Ok(Vec::new()) } else { sinks::check(&self.output) }
+    }
+
     pub(super) fn into_parts(self, plan: OutputPlan, hardware: &Hardware) -> OutputParts {
         let mut encoding = self.output.encoding.clone();
         let asks_for_delay = encoding.b_frames.max(encoding.lookahead) > Some(0);
@@ -61,11 +68,12 @@ impl Wiring {
         if !plan.target.format.colour.transfer.is_hdr() {
             encoding.hdr = Default::default();
         }
+        let paths = self.paths().unwrap_or_default();
         let open_encoder = self.encoder.unwrap_or_else(|| hardware.encoder(&plan));
         let name = self.output.destination.to_string();
         let outline = Output { encoding, ..self.output.outline() };
         let sinks = sinks::plan(self.output, plan.container, self.transcoded);
-        OutputParts { name, plan, outline, open_encoder, sinks }
+        OutputParts { name, paths, plan, outline, open_encoder, sinks }
     }
 }
 
@@ -78,9 +86,7 @@ pub(super) fn plan(input: &Input, outputs: &[Wiring]) -> Result<Vec<OutputPlan>>
     let plans = outputs.iter().map(|wiring| {
         let output = &wiring.output;
         let plan = plan_one(input, output, wiring.container()?)?;
-        // A transcode has checked its own files, whose folder it may not have made yet.
-        let taken = if wiring.transcoded.is_some() { Vec::new() } else { sinks::check(output)? };
-        if let Some(path) = taken.into_iter().find(|path| !paths.insert(path.clone())) {
+        if let Some(path) = wiring.paths()?.into_iter().find(|path| !paths.insert(path.clone())) {
             return Err(Error::config("outputs", format!("two would be written to {}", path.display())));
         }
         Ok(plan)

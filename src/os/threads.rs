@@ -18,9 +18,9 @@ impl Threads {
     }
 
     /// Waits until no more than `left` are running, or the time is up.
-    pub fn wait_for(&mut self, left: usize, limit: Option<Duration>) {
+    pub fn wait_for(&mut self, left: usize, limit: Duration) {
         let start = Instant::now();
-        while self.running() > left && limit.is_none_or(|limit| start.elapsed() < limit) {
+        while self.running() > left && start.elapsed() < limit {
             thread::sleep(Duration::from_millis(1));
         }
     }

@@ -69,7 +69,7 @@ impl ConvertStage {
         }
         let Change::Input { source, .. } = change else {
             let needs_route = !matches!(change, Change::Bitrate(..));
-            self.change_output(change);
+            self.change_output(Command { after, change });
             return if needs_route { self.reroute(self.source.clone()) } else { Ok(()) };
         };
 
@@ -92,15 +92,19 @@ impl ConvertStage {
     }
 
     /// The part of a change that needs no lane, and so is also made after a failure.
-    pub(super) fn change_output(&mut self, change: Change) {
+    pub(super) fn change_output(&mut self, Command { after, change }: Command) {
+        // By now, each frame from before the command has been received or evicted. Later ones may have been evicted
+        // too.
+        let evicted = self.control.evicted.load(Relaxed);
+        let evicted = after.checked_sub(self.received).map_or(evicted, |earlier| earlier.min(evicted));
         match change {
             Change::Input { .. } => {}
             Change::Add(outlet) => {
-                outlet.tally.join(self.received);
+                outlet.tally.join(self.received, evicted);
                 self.outlets.push(*outlet);
             }
             Change::Stop(tally, reply) => {
-                tally.leave();
+                tally.leave(evicted);
                 let closed =
                     self.outlets.extract_if(.., |outlet| Arc::ptr_eq(&outlet.tally, &tally)).map(Outlet::close);
                 let failed = self.failed.extract_if(.., |remains| Arc::ptr_eq(&remains.tally, &tally));
@@ -136,7 +140,7 @@ impl ConvertStage {
         let is_shared = self.outlets.iter().filter(|outlet| !outlet.is_tap()).count() > 1;
         for _ in 0..self.outlets.len() {
             let mut outlet = self.outlets.remove(0);
-            if !outlet.tally.has_failed() && outlet.is_outdated(&self.input) {
+            if !outlet.tally.has_failed() && outlet.is_outdated(&self.input) && outlet.has_room_for_an_encoder() {
                 match outlet.restart(&self.input, &self.control) {
                     Ok(restarted) => outlet = restarted,
                     Err(remains) => {

@@ -152,15 +152,16 @@ impl Control {
     }
 
     /// Drops a frame that was taken out of the queue again.
-    pub fn evict(&self, Arrival { frame, id, .. }: Arrival) {
+    pub fn evict(&self, arrival: Arrival) {
+        arrival.leaves_queue();
+        let Arrival { frame, id, .. } = arrival;
         self.keyframe_wanted.fetch_or(frame.stamp.keyframe, Relaxed);
         self.evicted.fetch_add(1, Relaxed);
         self.side.note_lost(id, Some(frame.stamp.ticks), Fate::Evicted);
     }
 
-    /// How many frames have been refused or evicted.
-    pub fn lost(&self) -> u64 {
-        [&self.full, &self.bad_frame, &self.too_late, &self.evicted].iter().map(|count| count.load(Relaxed)).sum()
+    pub fn refused(&self) -> u64 {
+        [&self.full, &self.bad_frame, &self.too_late].iter().map(|count| count.load(Relaxed)).sum()
     }
 
     /// Stops one output, and closes the feed if it was the last that worked.

@@ -38,7 +38,7 @@ pub struct ConvertStage {
     pub(super) catch_up: Option<CatchUp>,
     pub(super) received: u64,
     /// The last two frames received, the later last: the only ones that an output may not have seen.
-    latest: [Origin; 2],
+    latest: [Option<Origin>; 2],
     /// A frame that waits for the one after it.
     waiting: Option<Waiting>,
 }
@@ -93,7 +93,7 @@ impl ConvertStage {
         for tally in self.outlets.iter().map(|it| &it.tally).chain(self.failed.iter().map(|it| &it.tally)) {
             self.control.fail_output(tally, error.clone());
             let unseen = tally.counts().reached().map_or(0, |reached| self.received - reached);
-            self.latest[2 - unseen as usize..].iter().for_each(|&origin| drop(tally.admit(0, origin)));
+            self.latest[2 - unseen as usize..].iter().flatten().for_each(|&origin| drop(tally.admit(0, origin)));
         }
         // Even if no output is left to fail.
         self.control.report(error.clone());
@@ -103,7 +103,7 @@ impl ConvertStage {
             self.failed.iter().for_each(|remains| drop(remains.tally.admit(0, origin)));
         }
         while let Some(command) = self.commands_due.pop_front().or_else(|| self.commands.try_recv().ok()) {
-            self.change_output(command.change);
+            self.change_output(command);
             self.outlets.iter().for_each(|outlet| self.control.fail_output(&outlet.tally, error.clone()));
         }
     }
@@ -140,13 +140,15 @@ impl ConvertStage {
     }
 
     fn receive(&mut self, arrival: &Arrival) -> Origin {
-        let origin = Origin { id: arrival.id.unwrap_or(self.received), ticks: arrival.frame.stamp.ticks };
-        self.latest = [self.latest[1], origin];
+        let origin =
+            Origin { id: arrival.id.unwrap_or(self.received), ticks: arrival.frame.stamp.ticks, seen: arrival.seen };
+        self.latest = [self.latest[1], Some(origin)];
         self.received += 1;
         origin
     }
 
     fn take(&mut self, arrival: Arrival) -> Result<()> {
+        arrival.leaves_queue();
         let readied = self.ready_for(&arrival.source);
         let origin = self.receive(&arrival);
         readied?;
@@ -175,7 +177,7 @@ impl ConvertStage {
         self.control.aborted.check()?;
         self.commands_due.extend(self.commands.try_iter());
         self.make_changes(Some(source))?;
-        if self.needs_route {
+        if self.needs_route || self.outlets.iter_mut().any(Outlet::has_come_unstuck) {
             self.flush()?;
             self.reroute(source.clone())?;
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
 
 use crossbeam_channel::select_biased;
 
@@ -168,8 +169,11 @@ impl Feed {
             } else if source.input.when_full == WhenFull::DropNewest {
                 return Err(Refused::Full);
             }
-            // If the queue has been emptied meanwhile, that may have freed a slot.
-            let Ok(oldest) = entrance.oldest.try_recv() else { return source.slots.try_take().ok_or(Refused::Full) };
+            // Only the first in the queue can be taken out, so it must be certain to free a slot, and not to be one
+            // that was promised to the outputs. The pipeline thread may also have freed one meanwhile.
+            let is_all_evictable = source.evictable.load(Relaxed) >= entrance.oldest.len();
+            let oldest = is_all_evictable.then(|| entrance.oldest.try_recv().ok()).flatten();
+            let Some(oldest) = oldest else { return source.slots.try_take().ok_or(Refused::Full) };
             self.control.evict(oldest);
         }
     }
@@ -190,13 +194,18 @@ impl Feed {
         let keyframe = control.keyframe_wanted.swap(false, Relaxed);
         slot.stamp = Stamp { ticks, id: 0, keyframe };
 
-        let refused = match entrance.newest.try_send(Arrival { frame: slot, source, id, patient }) {
+        let arrival = Arrival { frame: slot, source, id, patient, seen: SystemTime::now() };
+        arrival.enters_queue();
+        let refused = match entrance.newest.try_send(arrival) {
             Ok(()) => None,
             Err(full) if patient => select_biased! {
                 recv(control.closed.channel()) -> _ => Some(Refused::Closed),
                 send(entrance.newest, full.into_inner()) -> sent => sent.err().map(|_| Refused::Closed),
             },
-            Err(_) => Some(Refused::Full),
+            Err(full) => {
+                full.into_inner().leaves_queue();
+                Some(Refused::Full)
+            }
         };
         if let Some(refusal) = refused {
             control.keyframe_wanted.fetch_or(keyframe, Relaxed);

@@ -1,6 +1,7 @@
 //! The caller's handle on a running pipeline.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
@@ -8,7 +9,6 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 
 use super::Control;
-use super::outlet::Outlet;
 use crate::error::{Error, Result};
 use crate::os::Threads;
 use crate::stage::{Stats, Tally};
@@ -28,7 +28,7 @@ pub struct Pipeline {
 
 /// The handle's end of one output.
 pub(super) struct Member {
-    pub name: String,
+    pub paths: Vec<PathBuf>,
     pub tally: Arc<Tally>,
     /// Those of its sinks. Whoever waits for them holds the lock meanwhile.
     pub threads: Mutex<Threads>,
@@ -45,9 +45,10 @@ impl Pipeline {
     }
 
     /// Gives an output the next number.
-    pub(super) fn enrol(&self, name: String, outlet: &Outlet, threads: Threads) {
-        self.control.tallies.write().push(outlet.tally.clone());
-        self.members.lock().push(Arc::new(Member { name, tally: outlet.tally.clone(), threads: Mutex::new(threads) }));
+    pub(super) fn enrol(&self, paths: Vec<PathBuf>, tally: Arc<Tally>, threads: Threads) {
+        let mut members = self.members.lock();
+        self.control.tallies.write().push(tally.clone());
+        members.push(Arc::new(Member { paths, tally, threads: Mutex::new(threads) }));
     }
 
     /// What the pipeline started with, in a few lines for people: its backend, conversions and encoders, and why those.

@@ -8,7 +8,8 @@ use super::source::Source;
 use super::{Feed, Refused};
 use crate::stage::PictureMut;
 
-/// A slot for the caller to fill with one frame: pinned memory, on the GPU backend.
+/// A slot for the caller to fill with one frame. On the GPU backend it is pinned memory, except for a moment after
+/// [`reconfigure`](Feed::reconfigure).
 ///
 /// Dropping it returns the slot unused. Its memory stays valid even after the pipeline has finished.
 #[must_use = "a frame is encoded only once its lease is submitted"]

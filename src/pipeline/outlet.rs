@@ -19,8 +19,8 @@ use crate::video::VideoFormat;
 
 /// Surfaces beyond those that the encoder holds: two being converted, and one being encoded.
 const WORKING_SURFACES: usize = 3;
-/// How long a new encoder waits for the old one to free its session, in case there is no other.
-const SESSION_WAIT: Duration = Duration::from_millis(500);
+/// How long earlier encoders are waited for: to free a session, in case there is no other, or a place in the line.
+const ENCODER_WAIT: Duration = Duration::from_millis(500);
 /// The most encoders that may line up behind one that is stuck.
 const MOST_ENCODERS: usize = 4;
 
@@ -88,6 +88,8 @@ pub struct Outlet {
     pub target: Target,
     pub surfaces: Pool,
     fewest_surfaces: usize,
+    /// It should have started afresh, but had too many encoders in line.
+    is_stuck: bool,
     /// What was asked for with a frame that this output skipped.
     pub owes_keyframe: bool,
     pub owes_bitrate: Option<u64>,
@@ -152,6 +154,7 @@ impl Outlet {
             target,
             surfaces,
             fewest_surfaces,
+            is_stuck: false,
             owes_keyframe,
             owes_bitrate,
         }
@@ -162,11 +165,22 @@ impl Outlet {
     }
 
     /// Whether it should start afresh for this input.
-    pub fn is_outdated(&mut self, input: &Input) -> bool {
+    pub fn is_outdated(&self, input: &Input) -> bool {
         let Recipe { input: planned, outline, .. } = &self.recipe;
-        let differs = !outline.keeps_format && (planned.format(), planned.rate) != (input.format(), input.rate);
-        // A stuck tap must hold nothing up, so it goes on at the size that it has.
-        differs && !(self.is_tap() && self.encoders.running() >= MOST_ENCODERS)
+        !outline.keeps_format && (planned.format(), planned.rate) != (input.format(), input.rate)
+    }
+
+    /// A stuck output must hold up no other, so it goes on at the size that it has until it comes unstuck.
+    pub fn has_room_for_an_encoder(&mut self) -> bool {
+        if !self.is_stuck && !self.is_tap() {
+            self.encoders.wait_for(MOST_ENCODERS - 1, ENCODER_WAIT);
+        }
+        self.is_stuck = self.encoders.running() >= MOST_ENCODERS;
+        !self.is_stuck
+    }
+
+    pub fn has_come_unstuck(&mut self) -> bool {
+        self.is_stuck && self.encoders.running() < MOST_ENCODERS && std::mem::take(&mut self.is_stuck)
     }
 
     /// Whether an earlier encoder is still at work.
@@ -178,10 +192,9 @@ impl Outlet {
     pub fn restart(self, input: &Input, control: &Arc<Control>) -> Result<Self, Remains> {
         let Self { jobs, baton, mut encoders, tally, number, mut recipe, target, surfaces, .. } = self;
         drop((jobs, surfaces));
-        if target.place == Place::Device && recipe.tap.is_none() {
-            encoders.wait_for(0, Some(SESSION_WAIT));
+        if target.place == Place::Device && encoders.running() == 1 && recipe.tap.is_none() {
+            encoders.wait_for(0, ENCODER_WAIT);
         }
-        encoders.wait_for(MOST_ENCODERS - 1, None);
 
         let mut open = || {
             recipe.plan = control.outfitter.replan(input, &recipe.outline, &recipe.plan)?;

@@ -40,24 +40,24 @@ impl Pipeline {
         let input = control.latest_input.lock().clone();
         let parts = control.outfitter.parts(&input, output)?;
         let members = self.members.lock().clone();
-        let writes_there = |member: &Arc<Member>| {
-            member.name == parts.name && !member.tally.is_stopped() && !member.tally.has_failed()
-        };
-        if parts.plan.container.is_some() && members.iter().any(writes_there) {
-            return Err(Error::config("outputs", format!("two would be written to {}", parts.name)));
+        let running = members.iter().filter(|member| !member.tally.is_stopped() && !member.tally.has_failed());
+        if let Some(path) = running.flat_map(|member| &member.paths).find(|path| parts.paths.contains(path)) {
+            return Err(Error::config("outputs", format!("two would be written to {}", path.display())));
         }
 
         let prepared = PreparedOutput::new(parts, &input, tap, &control.backend)?;
         prepared.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        let PreparedOutput { name, recipe, stream, sinks, .. } = prepared;
+        let PreparedOutput { paths, recipe, stream, sinks, .. } = prepared;
         // The pipeline thread then finds the kernels loaded, and their memory in the cache.
         control.backend.lane(0, &[stream.target.conversion(&input.format())?])?;
 
         let mut threads = Threads::default();
         let (outlet, _) = Outlet::start(members.len(), recipe, stream, sinks, control, &mut threads)?;
-        outlet.tally.count_from(control.lost());
-        self.enrol(name, &outlet, threads);
+        let tally = outlet.tally.clone();
+        tally.count_from(control.refused());
+        // In this order, so that no command to stop it can come first.
         control.command(&held, Change::Add(Box::new(outlet)));
+        self.enrol(paths, tally, threads);
         Ok(members.len())
     }
 
@@ -70,10 +70,11 @@ impl Pipeline {
         let member = self.member(output)?;
         let mut threads = member.threads.lock();
         if let Ok(held) = self.control.hold_open()
-            && member.tally.stop(self.control.lost())
+            && !member.tally.is_stopped()
         {
-            let (reply, encoders) = bounded(1);
+            let ((reply, encoders), refused) = (bounded(1), self.control.refused());
             self.control.command(&held, Change::Stop(member.tally.clone(), reply));
+            member.tally.stop(refused);
             drop(held);
             encoders.recv().unwrap_or_default().join()?;
         }

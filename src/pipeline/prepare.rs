@@ -1,6 +1,7 @@
 //! Builds a pipeline in two steps. The encoders open first, as the rest is sized from what they need.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crossbeam_channel::unbounded;
@@ -22,6 +23,8 @@ use crate::stage::{Backend, Place};
 /// One output, planned, with the means to open its encoder and its sink.
 pub struct OutputParts {
     pub name: String,
+    /// Those that no other output may write.
+    pub paths: Vec<PathBuf>,
     pub plan: OutputPlan,
     /// Its settings, from which it can be planned again.
     pub outline: Output,
@@ -50,7 +53,8 @@ pub struct Prepared {
 }
 
 pub(super) struct PreparedOutput {
-    pub name: String,
+    name: String,
+    pub paths: Vec<PathBuf>,
     pub recipe: Recipe,
     pub stream: Stream,
     pub sinks: SinkPlan,
@@ -59,11 +63,11 @@ pub(super) struct PreparedOutput {
 
 impl PreparedOutput {
     pub fn new(parts: OutputParts, input: &Input, tap: Option<Tap>, backend: &Arc<dyn Backend>) -> Result<Self> {
-        let OutputParts { name, plan, outline, open_encoder, sinks } = parts;
+        let OutputParts { name, paths, plan, outline, open_encoder, sinks } = parts;
         let recipe = Recipe { input: input.clone(), plan, outline, tap };
         let stream = recipe.open(open_encoder, backend)?;
         let (conversion, _) = stream.target.conversion(&input.format())?;
-        Ok(Self { name, recipe, stream, sinks, conversion })
+        Ok(Self { name, paths, recipe, stream, sinks, conversion })
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -111,11 +115,11 @@ impl Prepared {
 
         let (mut outlets, mut tracks) = (Vec::new(), Vec::new());
         let start_threads = || {
-            for (number, PreparedOutput { name, recipe, stream, sinks, .. }) in outputs.into_iter().enumerate() {
+            for (number, PreparedOutput { paths, recipe, stream, sinks, .. }) in outputs.into_iter().enumerate() {
                 let mut threads = Threads::default();
                 let (outlet, track) = Outlet::start(number, recipe, stream, sinks, &control, &mut threads)?;
-                outlet.tally.join(0);
-                pipeline.enrol(name, &outlet, threads);
+                outlet.tally.join(0, 0);
+                pipeline.enrol(paths, outlet.tally.clone(), threads);
                 outlets.push(outlet);
                 tracks.push(track);
             }

@@ -1,13 +1,14 @@
 //! Frames of one format: their slots, and the queue that takes them to the pipeline thread.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::{Mutex, RwLock};
 
 use super::route::Route;
-use crate::config::Input;
+use crate::config::{Input, WhenFull};
 use crate::error::Result;
 use crate::stage::{Backend, PictureMut, Place, Pool, Spare};
 use crate::video::{Layout, VideoFormat};
@@ -26,6 +27,8 @@ pub struct Source {
     pub copy_layout: Layout,
     pub lease_layout: Layout,
     pub slots: Pool,
+    /// How many of the frames in the queue are its own and may be evicted.
+    pub evictable: AtomicUsize,
     /// Set until the pipeline thread has had the command that announces it.
     pub is_unannounced: AtomicBool,
     /// Waits here while the pipeline thread is on another source.
@@ -44,6 +47,7 @@ impl Source {
             copy_layout,
             format,
             input,
+            evictable: AtomicUsize::new(0),
             is_unannounced: AtomicBool::new(false),
             idle_route: Mutex::new(None),
         })
@@ -80,6 +84,21 @@ pub struct Arrival {
     pub id: Option<u64>,
     /// Whether its source waits for room. Such a frame skips no output.
     pub patient: bool,
+    pub seen: SystemTime,
+}
+
+impl Arrival {
+    pub fn enters_queue(&self) {
+        self.count().inspect(|count| _ = count.fetch_add(1, Relaxed));
+    }
+
+    pub fn leaves_queue(&self) {
+        self.count().inspect(|count| _ = count.fetch_sub(1, Relaxed));
+    }
+
+    fn count(&self) -> Option<&AtomicUsize> {
+        (!self.patient && self.source.input.when_full == WhenFull::DropOldest).then_some(&self.source.evictable)
+    }
 }
 
 /// The way into the first queue. The pipeline thread goes on for as long as anybody holds it.

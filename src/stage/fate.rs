@@ -7,11 +7,13 @@ use std::time::SystemTime;
 const MOST_WAITING: usize = 1 << 17;
 
 /// A frame as its caller knows it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub id: u64,
     /// Its own time, before any rebasing.
     pub ticks: i64,
+    /// When the feed accepted it.
+    pub seen: SystemTime,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -23,9 +23,9 @@ pub struct Tally {
 pub struct Counts {
     /// While it is given frames: how many the pipeline thread had had before its first.
     joined_at: Option<u64>,
-    /// How many frames the feed had lost when it was added, and when it was stopped.
-    lost_before: u64,
-    lost_by_the_end: Option<u64>,
+    /// Which of the feed's refusals and evictions are this output's.
+    refused: Stretch,
+    evicted: Option<Stretch>,
     can_set_bitrate: bool,
     /// Accepted frames that have reached this output.
     admitted: u64,
@@ -33,6 +33,19 @@ pub struct Counts {
     fields: u64,
     /// Only what has happened since admission is filled in.
     stats: OutputStats,
+}
+
+/// A part of a running count.
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    from: u64,
+    until: Option<u64>,
+}
+
+impl Stretch {
+    fn length(self, now: u64) -> u64 {
+        self.until.unwrap_or(now).saturating_sub(self.from)
+    }
 }
 
 impl Tally {
@@ -52,34 +65,37 @@ impl Tally {
         }
         counts.stats.in_flight += 1;
         let (id, ticks) = (Some(origin.id), Some(origin.ticks));
-        let entry = Entry { id, ticks, field, seen: SystemTime::now(), fate: Fate::Failed, spot: None };
+        let entry = Entry { id, ticks, field, seen: origin.seen, fate: Fate::Failed, spot: None };
         Ticket { tally: self.clone(), tee: None, entry, bytes: 0 }
     }
 
-    /// For an output that is added late: leaves out the frames that the feed has lost so far.
-    pub fn count_from(&self, lost: u64) {
-        self.counts.lock().lost_before = lost;
+    /// For an output that is added late: leaves out the frames that the feed has refused so far.
+    pub fn count_from(&self, refused: u64) {
+        self.counts.lock().refused.from = refused;
     }
 
-    /// From now on it is given every frame that the pipeline thread gets, which has had so many.
-    pub fn join(&self, received: u64) {
-        self.counts.lock().joined_at = Some(received);
-    }
-
-    /// Leaves out the frames that the feed loses after so many. Returns `false` if it was stopped already.
-    pub fn stop(&self, lost: u64) -> bool {
+    /// From now on it is given every frame that the pipeline thread gets. Of those before, so many were received and so
+    /// many evicted.
+    pub fn join(&self, received: u64, evicted: u64) {
         let mut counts = self.counts.lock();
-        counts.lost_by_the_end.get_or_insert(lost);
-        !std::mem::replace(&mut counts.stats.stopped, true)
+        (counts.joined_at, counts.evicted) = (Some(received), Some(Stretch { from: evicted, until: None }));
+    }
+
+    /// Leaves out the frames that the feed refuses after so many.
+    pub fn stop(&self, refused: u64) {
+        let mut counts = self.counts.lock();
+        (counts.refused.until, counts.stats.stopped) = (Some(refused), true);
     }
 
     pub fn is_stopped(&self) -> bool {
         self.counts.lock().stats.stopped
     }
 
-    /// It is given no more frames.
-    pub fn leave(&self) {
-        self.counts.lock().joined_at = None;
+    /// It is given no more frames. Of all before this point, so many were evicted.
+    pub fn leave(&self, evicted: u64) {
+        let mut counts = self.counts.lock();
+        counts.joined_at = None;
+        counts.evicted = counts.evicted.map(|stretch| Stretch { until: Some(evicted), ..stretch });
     }
 
     pub fn note_encoder(&self, name: &str, bitrate: Option<u64>, can_set_bitrate: bool) {
@@ -149,7 +165,7 @@ impl Counts {
     /// Adds what happened at the feed, which must have passed on at least the frames that have reached here.
     pub fn with_feed(self, feed: &Stats) -> OutputStats {
         let queued = self.reached().map_or(0, |reached| feed.accepted - feed.evicted - reached);
-        let lost = self.lost_by_the_end.unwrap_or(feed.refused.total() + feed.evicted) - self.lost_before;
+        let lost = self.refused.length(feed.refused.total()) + self.evicted.map_or(0, |it| it.length(feed.evicted));
         OutputStats {
             offered: self.admitted + self.fields + queued + lost,
             dropped: lost + self.stats.skipped,

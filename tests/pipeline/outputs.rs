@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::{fs, thread};
 
+use vidlane::internal::os::Signal;
 use vidlane::{
     Codec, EngineConfig, Error, FieldOrder, Output, OutputStats, Pipeline, RateControl, Transform, WhenFull,
 };
@@ -17,6 +18,7 @@ on_both_backends![
     a_failed_output_can_be_replaced,
     a_callback_may_add_an_output_but_not_wait_for_one,
     the_counts_add_up_at_every_moment_while_everything_changes,
+    evicted_frames_count_for_the_outputs_that_they_were_pushed_for,
     a_bit_rate_that_cannot_change_is_refused_with_the_reason,
 ];
 
@@ -72,7 +74,7 @@ fn an_output_that_cannot_be_added_changes_nothing(config: EngineConfig) {
     let file = |name| Output::file(folder.path().join(name));
     let (feed, pipeline) = engine(config).pipeline(input(), [file("a.yuv")]).unwrap();
     let refusal = |output| pipeline.add_output(output).unwrap_err().to_string();
-    assert!(refusal(file("a.yuv")).contains("two would be written"));
+    assert!(refusal(file("./a.yuv").overwrite(true)).contains("two would be written"));
     assert!(refusal(file("missing/b.yuv")).contains("its folder doesn't exist"));
     assert!(refusal(file("b.yuv").transform(Transform::new().crop(0, 0, 999, 2))).contains("reaches outside"));
     assert!(pipeline.stop_output(1).unwrap_err().to_string().contains("numbered 0 to 0"));
@@ -157,6 +159,31 @@ fn the_counts_add_up_at_every_moment_while_everything_changes(config: EngineConf
             assert_eq!(counts(output), [tape.count() + output.dropped, tape.count(), output.dropped, 0, 0]);
         }
     }
+}
+
+/// The pipeline thread is stuck, so each frame that waits at a change is evicted before that change is made.
+fn evicted_frames_count_for_the_outputs_that_they_were_pushed_for(config: EngineConfig) {
+    let (tape, release) = (Tape::default(), Signal::default());
+    let input = input().when_full(WhenFull::DropOldest);
+    let (feed, pipeline) = engine(config).wired_pipeline(input, [stalled_encoder(&tape, &release)]).unwrap();
+    let push_all = |numbers: std::ops::Range<u64>| numbers.for_each(|number| try_push(&feed, number).unwrap());
+    (0..4).for_each(|number| push(&feed, number).unwrap());
+    // With the fourth frame, the pipeline thread waits for a surface. Until then, the full queue could evict nothing.
+    while (4..20).map(|number| try_push(&feed, number)).any(|outcome| outcome.is_err()) {
+        thread::sleep(std::time::Duration::from_millis(1));
+    }
+    let before = pipeline.stats().offered;
+    pipeline.add_output(Tape::default().output()).unwrap();
+    push_all(100..130);
+    thread::scope(|scope| {
+        scope.spawn(|| pipeline.stop_output(1).unwrap());
+        wait_until(|| pipeline.stats().outputs[1].stopped);
+        push_all(130..180);
+        release.raise();
+    });
+
+    let stats = pipeline.finish().unwrap();
+    assert_eq!([stats.outputs[0].offered, stats.outputs[1].offered, stats.outputs[1].in_flight], [before + 80, 30, 0]);
 }
 
 fn a_bit_rate_that_cannot_change_is_refused_with_the_reason(config: EngineConfig) {

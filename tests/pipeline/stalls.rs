@@ -6,13 +6,15 @@ use std::sync::mpsc;
 
 use vidlane::internal::engine::Wiring;
 use vidlane::internal::os::Signal;
-use vidlane::{EngineConfig, Refused, WhenFull};
+use vidlane::{EngineConfig, Input, PixelFormat, Refused, WhenFull};
 
 use crate::rig::*;
 
 on_both_backends![
     a_stall_fills_a_bounded_queue_and_loses_no_accepted_frame,
     dropping_the_oldest_keeps_the_newest_and_their_keyframe,
+    only_frames_that_free_a_slot_and_were_not_promised_are_evicted,
+    a_stuck_output_holds_up_no_other_however_often_the_input_changes,
     a_second_output_loses_nothing_to_a_stall,
     a_source_that_waits_loses_nothing_to_a_stall,
     a_keyframe_request_outlasts_the_frames_that_an_output_skips,
@@ -63,6 +65,44 @@ fn dropping_the_oldest_keeps_the_newest_and_their_keyframe(config: EngineConfig)
     assert_eq!((stats.accepted, stats.evicted, stats.refused.total()), (1000, 1000 - held, 0));
     assert!(held <= 6 + 3 && kept.is_sorted() && kept.ends_with(&[997, 998, 999]), "{kept:?}");
     assert_eq!(tape.packets().iter().filter(|packet| packet.is_keyframe()).count(), 1);
+}
+
+fn only_frames_that_free_a_slot_and_were_not_promised_are_evicted(config: EngineConfig) {
+    let engine = engine(config);
+    for changes_input in [false, true] {
+        let (tape, release) = (Tape::default(), Signal::default());
+        let input = input().when_full(WhenFull::DropOldest);
+        let (feed, pipeline) = engine.wired_pipeline(input.clone(), [stalled_encoder(&tape, &release)]).unwrap();
+        let offer = if changes_input { try_push } else { push };
+        (0..7).for_each(|number| offer(&feed, number).unwrap());
+        feed.reconfigure(if changes_input { input.rate(10, 1) } else { input }).unwrap();
+        let accepted = (7..100).filter(|&number| try_push(&feed, number).is_ok()).count() as u64;
+
+        release.raise();
+        let stats = pipeline.finish().unwrap();
+        assert_counts(&stats, 100, &[(7 + accepted, 93 - accepted, 0)]);
+        assert!(stats.evicted == 0 && tape.numbers().starts_with(&[0, 1, 2, 3, 4, 5, 6]));
+    }
+}
+
+fn a_stuck_output_holds_up_no_other_however_often_the_input_changes(config: EngineConfig) {
+    let (slow, fast, release) = (Tape::default(), Tape::default(), Signal::default());
+    let outputs = [stalled_encoder(&slow, &release), fast.output().into()];
+    let (feed, pipeline) = engine(config).wired_pipeline(input(), outputs).unwrap();
+    let half_high = Input::new(PixelFormat::Uyvy, WIDTH as u32, HEIGHT as u32 / 2);
+    for number in 0..10 {
+        try_push(&feed, number).unwrap();
+        wait_until(|| fast.count() > number);
+        feed.reconfigure(if number < 9 { input().rate(51 + number as u32, 1) } else { half_high.clone() }).unwrap();
+    }
+    push(&feed, 10).unwrap();
+    wait_until(|| fast.count() == 11);
+
+    // Once it moves again, it gets to the present size with no further change.
+    release.raise();
+    let is_half_high = || slow.packets().last().is_some_and(|packet| packet.data().len() == WIDTH * HEIGHT * 3 / 4);
+    let pushed = (11..).take_while(|&number| !is_half_high() && push(&feed, number).is_ok()).count() as u64;
+    assert_counts(&pipeline.finish().unwrap(), 11 + pushed, &[(11 + pushed, 0, 0); 2]);
 }
 
 fn a_second_output_loses_nothing_to_a_stall(config: EngineConfig) {
