@@ -68,7 +68,8 @@ typedef struct vidlane_buffer vidlane_buffer;
 // Holds each GPU's context and makes pipelines. A process needs only one.
 typedef struct vidlane_engine vidlane_engine;
 
-// A slot for the camera to fill, which spares the copy. It is pinned on the GPU backend, and may outlive its pipeline.
+// A slot for the camera to fill, which spares the copy. It may outlive its pipeline. On the GPU backend it is pinned,
+// except for a moment after vidlane_reconfigure().
 typedef struct vidlane_lease vidlane_lease;
 
 // One camera's way to its outputs.
@@ -440,6 +441,9 @@ vidlane_status vidlane_pipeline_new(const vidlane_engine *engine,
 // [capture] The backend, conversions and encoders that it started with, and why. It lasts as long as the pipeline.
 const char *vidlane_plan(const vidlane_pipeline *pipeline);
 
+// [capture] The number of the GPU that it was placed on, where its taps' pictures are, or -1 on the CPU.
+int32_t vidlane_pipeline_gpu(const vidlane_pipeline *pipeline);
+
 // [capture] Says that the camera has changed its size, format, rate or field order. Later frames must be as stated.
 //
 // Each output starts afresh, unless it has `keep_format`: a.mp4 is followed by a.2.mp4, and a segment by the next.
@@ -511,7 +515,7 @@ vidlane_status vidlane_register(const vidlane_engine *engine,
                                 void *user,
                                 vidlane_buffer **buffer);
 
-// [slow] The same for memory on the engine's GPU. This only asks the driver to check the address.
+// [slow] The same for memory on one of the engine's GPUs. This only asks the driver to check the address.
 vidlane_status vidlane_register_device(const vidlane_engine *engine,
                                        uint64_t address,
                                        size_t bytes,

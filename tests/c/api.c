@@ -183,6 +183,7 @@ static void outputs_change_while_it_runs(void) {
     vidlane_pipeline* pipeline = start(INPUT(NV12), OUTPUT(.path = "a.mkv", .on_packet = record, .user = &tape,
                                                            .bitrate = 500000, .b_frames = VIDLANE_ZERO));
     EXPECT(strstr(vidlane_plan(pipeline), "a.mkv"));
+    EXPECT((vidlane_pipeline_gpu(pipeline) >= 0) == vidlane_engine_uses_gpu(engine));
     push(pipeline, 0, 10);
     OK(vidlane_add_output(
         pipeline,
