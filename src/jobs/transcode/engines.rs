@@ -8,7 +8,9 @@ use crate::engine::{BackendChoice, Engine, EngineConfig};
 use crate::error::Result;
 
 /// For each core, the input that it gets through before the GPU would have repaid its start.
-const BRIEF_BYTES: u64 = 6 << 20;
+const BRIEF_JOB: u64 = 2 << 20;
+/// The same for a batch, which has buffers to pin and a decoder to open for each of its jobs.
+const BRIEF_BATCH: u64 = 6 << 20;
 
 /// The engine that was asked for, and the CPU's where that would make the same files.
 pub struct Engines {
@@ -37,14 +39,14 @@ impl Engines {
         self.chosen.get_or_init(|| Engine::new(self.config.clone())).clone()
     }
 
-    /// Whether the whole machine is done with so much input before the GPU would pay.
+    /// Whether a batch of this size is done before the GPU would pay.
     pub fn is_brief(bytes: u64) -> bool {
-        bytes <= BRIEF_BYTES * cores() as u64
+        bytes <= BRIEF_BATCH * cores() as u64
     }
 
     /// For an input of this size, if that is known, as one of so many jobs.
     pub fn for_job(&self, bytes: Option<u64>, jobs: usize) -> Result<Engine> {
-        let is_brief = bytes.is_some_and(|bytes| Self::is_brief(bytes.saturating_mul(jobs as u64)));
+        let is_brief = bytes.is_some_and(|bytes| bytes <= BRIEF_JOB * cores() as u64 / jobs as u64);
         self.stand_in.clone().filter(|_| is_brief && self.chosen.get().is_none()).map_or_else(|| self.chosen(), Ok)
     }
 }
