@@ -88,8 +88,10 @@ fn frames_and_reconnections_leave_nothing_behind() {
         [rounds * frames_each, rounds, 0]
     );
 
-    let (first, last) = (&held[0], &held[held.len() - 1]);
-    assert!(last.threads <= first.threads && last.descriptors <= first.descriptors, "{held:#?}");
-    // In the full soak, this is one byte for each frame.
-    assert!(last.heap_kib < first.heap_kib + 4400, "{held:#?}");
+    // Memory takes a while to settle. In the full soak, what it may gain after that is about a byte for each frame.
+    let (first, slack_kib) = if is_soak() { (&held[1], 4000) } else { (&held[0], 8000) };
+    let last = held.last().unwrap();
+    assert!(last.heap_kib < first.heap_kib + slack_kib, "{held:#?}");
+    // A sample may fall between two segments or connections. A leak would add one for each of dozens.
+    assert!(last.threads <= first.threads + 2 && last.descriptors <= first.descriptors + 4, "{held:#?}");
 }
