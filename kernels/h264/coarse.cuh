@@ -1,12 +1,12 @@
 // Finds large motion, by trying every shift of the small picture within a window. A warp takes 2×2 macroblocks.
 //
-// The window spans 256×128 samples of the full picture. It is centred on the last picture's answer, and so keeps up
-// with a pan that gathers speed.
+// The window spans 256×256 samples of the full picture. It moves once the last picture's answer nears its edge, and so
+// keeps up with a pan that gathers speed. It moves no sooner, so that it also finds motion that stops or turns back.
 #pragma once
 
 #include "vectors.cuh"
 
-constexpr int SHIFTS_X = 64, SHIFTS_Y = 32, WINDOW_WORDS = SHIFTS_X / 4 + 2;
+constexpr int SHIFTS_X = 64, SHIFTS_Y = 64, WINDOW_WORDS = SHIFTS_X / 4 + 2;
 
 struct CoarseMemory {
     u32 window[SHIFTS_Y + 7][WINDOW_WORDS + 1];
@@ -37,8 +37,9 @@ INLINE void coarse(const Job& job, int warp, CoarseMemory& memory) {
     const int across = (job.columns + 1) / 2, first_word = warp % across * 2, top = warp / across * 8;
     const Vector before = job.coarse_before[warp];
     // The first shift, in small samples.
-    const int from_x = clamp(x_of(before) / 64, -48, 48) * 4 - SHIFTS_X / 2;
-    const int from_y = clamp(y_of(before) / 16, -96, 96) - SHIFTS_Y / 2;
+    const auto beyond = [](int shift, int shifts) { return shift - clamp(shift, -shifts * 3 / 8, shifts * 3 / 8); };
+    const int from_x = clamp(beyond(x_of(before) / 16, SHIFTS_X) / 4, -48, 48) * 4 - SHIFTS_X / 2;
+    const int from_y = clamp(beyond(y_of(before) / 16, SHIFTS_Y), -96, 96) - SHIFTS_Y / 2;
     each_lane([&](int lane) {
         for (int i = lane; i < (SHIFTS_Y + 7) * WINDOW_WORDS; i += 32) {
             const int y = i / WINDOW_WORDS, word = i % WINDOW_WORDS;
@@ -49,12 +50,12 @@ INLINE void coarse(const Job& job, int warp, CoarseMemory& memory) {
         if (lane < 16) memory.patch[lane / 2][lane % 2] = small_word(job, small, first_word + lane % 2, top + lane / 2);
     });
 
-    // A lane tries 4×16 shifts. Short ones are favoured, so that flat areas stand still.
+    // A lane tries columns of 16 shifts. Short ones are favoured, so that flat areas stand still.
     const int best = least_of([&](int lane) {
-        const int word = lane % 16, first_y = lane / 16 * 16;
+        const int word = lane % 16;
         int best = 0x7FFFFFFF;
-        NO_UNROLL for (int byte = 0; byte < 4; byte++) {
-            const int x = 4 * word + byte;
+        NO_UNROLL for (int column = 0; column < SHIFTS_Y / 8; column++) {
+            const int byte = column % 4, x = 4 * word + byte, first_y = column / 4 * 32 + lane / 16 * 16;
             int sums[16];
             UNROLL for (int i = 0; i < 16; i++) sums[i] = abs(from_x + x) + abs(from_y + first_y + i);
             UNROLL for (int y = 0; y < 16 + 7; y++) {

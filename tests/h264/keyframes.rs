@@ -30,9 +30,11 @@ fn a_cut_gets_a_keyframe_unless_they_must_be_steady() {
 fn pans_noise_and_blank_pictures_are_no_cuts() {
     let mut random = Rng::with_seed(1);
     let pan = Clip::drawn(Size::new(480, 192), 9, 1, [61.0, -13.0]);
+    let mut turning = Clip::drawn(Size::new(640, 320), 8, 1, [-90.0, 41.0]);
+    turning.frames.push(turning.frames[6].clone());
     let noise = mapped(landscape(96, 64, 20, 0), |_, _| random.u8(..));
     let dark = mapped(landscape(96, 64, 20, 0), |_, _| 16 + random.u8(..3));
-    for clip in [pan, noise, dark] {
+    for clip in [pan, turning, noise, dark] {
         assert_eq!(keyframes(&packets(&clip, &request(&clip, RateControl::Qp(36), Preset::Fast))), [0]);
     }
 }
