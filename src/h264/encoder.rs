@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::bits::{Bits, Nal, write_nal};
 use super::cuts::Keyframes;
 use super::device::{Device, Workshop};
-use super::job::{Job, MARGIN, Step};
+use super::job::{Settings, Step};
 use super::level::Level;
 use super::rate::{self, Outlook, Rate};
 use super::{NAME, failure, headers};
@@ -20,7 +20,11 @@ use crate::video::PixelFormat;
 
 pub struct H264 {
     shop: Workshop,
-    job: Job,
+    level: Level,
+    /// Those that every picture shares.
+    settings: Settings,
+    /// Whether the latest picture went into the odd source.
+    is_odd: bool,
     /// How many times the search for motion goes over a picture.
     passes: u32,
     keyframes: Keyframes,
@@ -34,7 +38,8 @@ pub struct H264 {
 
 /// A picture whose coding is queued.
 struct Pending {
-    job: Job,
+    is_odd: bool,
+    settings: Settings,
     index: i64,
     since_keyframe: u32,
     outlook: Outlook,
@@ -45,22 +50,22 @@ struct Pending {
 impl H264 {
     pub(super) fn new(device: Box<dyn Device>, backend: &dyn Backend, request: &EncodeRequest) -> Result<Self> {
         let (settings, level) = (&request.settings, Level::of(request));
-        let (shop, mut job) = Workshop::new(device, backend, request.format.size)?;
         let (preset, passes) = match settings.preset {
             Preset::Fast => (0, 2),
             Preset::Balanced => (1, 3),
             Preset::Best => (2, 4),
         };
-        (job.preset, job.reach) = (preset, level.reach());
         let parameter_sets = headers::parameter_sets(request, level);
         let (global, repeated) =
             if request.global_headers { (parameter_sets, vec![]) } else { (vec![], parameter_sets) };
         Ok(Self {
-            shop,
-            job,
+            shop: Workshop::new(device, backend, request.format.size)?,
+            level,
+            settings: Settings { preset, reach: level.reach(), ..Settings::default() },
+            is_odd: false,
             passes,
             keyframes: Keyframes::new(request),
-            rate: Rate::new(request),
+            rate: Rate::new(request, level.most_picture_bits(request.format.size)),
             low_latency: settings.low_latency,
             preamble: [repeated, headers::hdr_messages(&settings.hdr)].concat(),
             pending: None,
@@ -74,31 +79,27 @@ impl H264 {
 
     /// What a decoder makes of the latest packet, as I420 with no padding.
     pub fn reconstruction(&self) -> Result<Vec<u8>> {
-        let [luma, chroma] = self.shop.reference(&self.job)?;
-        let ([width, height], [stride, _]) = (self.job.size.map(|side| side as usize), self.job.extent.with_margin());
-        let luma = luma.chunks(stride).skip(MARGIN).take(height).map(|row| &row[MARGIN..][..width]);
-        let chroma = chroma.chunks(chroma.len() / 2).flat_map(|plane| {
-            plane.chunks(8 * self.job.extent.columns as usize).take(height / 2).map(|row| &row[..width / 2])
-        });
-        Ok(luma.chain(chroma).collect::<Vec<_>>().concat())
+        self.shop.reference()
     }
 
     fn code(&mut self, picture: &mut Pending) -> Result<()> {
         let (qp, austerity) = rate::split(picture.qp);
         picture.header = headers::slice_header(picture.index, picture.since_keyframe, qp);
-        let job = &mut picture.job;
-        (job.keyframe, job.qp, job.header_bits) = (picture.outlook.keyframe.into(), qp.into(), picture.header.count());
-        job.austerity = austerity;
-        if !picture.outlook.keyframe {
+        let Pending { is_odd, settings, outlook, header, .. } = picture;
+        (settings.keyframe, settings.header_bits) = (outlook.keyframe.into(), header.count());
+        (settings.qp, settings.austerity) = (qp.into(), austerity);
+        if !outlook.keyframe {
             for pass in 0..self.passes {
-                job.next_pass();
-                (job.pass, job.passes_left) = (pass, self.passes - 1 - pass);
-                self.shop.run(Step::Search, job)?;
+                (settings.pass, settings.passes_left) = (pass, self.passes - 1 - pass);
+                self.shop.run(Step::Search, *is_odd, *settings)?;
             }
-            self.shop.run(Step::Decide, job)?;
-            self.shop.run(Step::Inter, job)?;
+            self.run(&[Step::Decide, Step::Inter], picture)?;
         }
-        [Step::Intra, Step::Entropy, Step::Place, Step::Pack].into_iter().try_for_each(|step| self.shop.run(step, job))
+        self.run(&[Step::Intra, Step::Entropy, Step::Place, Step::Pack], picture)
+    }
+
+    fn run(&mut self, steps: &[Step], picture: &Pending) -> Result<()> {
+        steps.iter().try_for_each(|&step| self.shop.run(step, picture.is_odd, picture.settings))
     }
 
     /// Waits for the pending picture, if there is one, and makes it the reference.
@@ -106,7 +107,7 @@ impl H264 {
         let Some(mut picture) = self.pending.take() else { return Ok(()) };
         let Pending { index, outlook: outlook @ Outlook { keyframe, .. }, .. } = picture;
         let data = loop {
-            let slice = self.shop.slice(&picture.job)?;
+            let slice = self.shop.slice()?;
             slice.iter_mut().zip(picture.header.bytes()).for_each(|(byte, header)| *byte |= header);
             let mut data = if keyframe { self.preamble.clone() } else { Vec::new() };
             write_nal(if keyframe { Nal::KeyframeSlice } else { Nal::Slice }, slice, &mut data);
@@ -117,8 +118,7 @@ impl H264 {
             self.code(&mut picture)?;
         };
         coded.push(Coded { data, index, decode_index: index, keyframe });
-        self.shop.run(Step::Deblock, &picture.job)?;
-        self.shop.run(Step::Interpolate, &picture.job)
+        self.run(&[Step::Deblock, Step::Interpolate], &picture)
     }
 }
 
@@ -128,16 +128,15 @@ impl Encoder for H264 {
     }
 
     fn encode(&mut self, picture: Picture, index: i64, keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
-        self.job.next_picture();
-        self.shop.load(picture, &self.job)?;
-        self.shop.run(Step::Coarse, &self.job)?;
-        let effort = self.shop.effort(&self.job)?;
+        self.is_odd ^= true;
+        let effort = self.shop.survey(picture, self.is_odd)?;
         self.collect(coded)?;
 
         let since_keyframe = self.keyframes.next(effort, keyframe);
         let outlook = Outlook { keyframe: since_keyframe == 0, effort };
         let qp = self.rate.choose(outlook);
-        let mut picture = Pending { job: self.job, index, since_keyframe, outlook, qp, header: Bits::default() };
+        let (is_odd, settings) = (self.is_odd, self.settings);
+        let mut picture = Pending { is_odd, settings, index, since_keyframe, outlook, qp, header: Bits::default() };
         self.code(&mut picture)?;
         self.pending = Some(picture);
         if self.low_latency { self.collect(coded) } else { Ok(()) }
@@ -154,7 +153,12 @@ impl Encoder for H264 {
     fn set_bitrate(&mut self, bits: u64, coded: &mut Vec<Coded>) -> Result<()> {
         self.collect(coded)?;
         let Rate::Steered(budget) = &mut self.rate else { return Err(failure("it was opened with no bit rate")) };
-        budget.set_bitrate(bits as f64);
+        if !self.level.carries(budget.set_bitrate(bits as f64).peak) {
+            tracing::warn!(
+                "{bits} bits a second is more than the stream's level allows, and a strict decoder may refuse it (open \
+                 the output at its highest rate, and lower that)"
+            );
+        }
         Ok(())
     }
 

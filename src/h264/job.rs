@@ -61,7 +61,7 @@ impl Extent {
     }
 
     /// How many warps a kernel needs. The numbers are the kernels' own.
-    pub fn warps(self, step: Step) -> u32 {
+    fn warps(self, step: Step) -> u32 {
         let Self { columns, rows } = self;
         match step {
             Step::Prepare | Step::Search | Step::Inter | Step::Entropy => self.macroblocks(),
@@ -121,6 +121,15 @@ pub struct Job {
     pub size: [u32; 2],
     pub strides: [u32; 2],
     pub extent: Extent,
+    pub settings: Settings,
+    pub warps: u32,
+    unused: u32,
+}
+
+/// The part of a job that is no address or size.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
     pub reach: u32,
     /// 0 for the fastest, to 2 for the best.
     pub preset: u32,
@@ -130,8 +139,6 @@ pub struct Job {
     pub header_bits: u32,
     pub pass: u32,
     pub passes_left: u32,
-    pub warps: u32,
-    unused: u32,
 }
 
 impl Job {
@@ -168,12 +175,15 @@ impl Job {
         (job, [device.used, host.used])
     }
 
-    pub fn next_picture(&mut self) {
-        [&mut self.source, &mut self.small, &mut self.coarse].into_iter().for_each(|pair| pair.reverse());
-    }
-
-    pub fn next_pass(&mut self) {
-        self.field.reverse();
+    /// The job for one step. Of each pair of buffers, one serves the odd pictures or passes.
+    pub fn for_step(mut self, step: Step, is_odd: bool, settings: Settings) -> Self {
+        if is_odd {
+            [&mut self.source, &mut self.small, &mut self.coarse].into_iter().for_each(|pair| pair.reverse());
+        }
+        if settings.pass % 2 == 1 {
+            self.field.reverse();
+        }
+        Self { settings, warps: self.extent.warps(step), ..self }
     }
 }
 

@@ -3,6 +3,7 @@
 use super::job::Extent;
 use super::rate::Buffer;
 use crate::stage::EncodeRequest;
+use crate::video::Size;
 
 /// With no bit rate to go by, natural footage at a good quality stays under this.
 const USUAL_BITS_PER_PIXEL: f64 = 0.25;
@@ -50,6 +51,20 @@ impl Level {
         Self(fitting.map_or(62, |(level, ..)| level))
     }
 
+    fn limits(self) -> (u8, u32, u32, u32) {
+        LIMITS.into_iter().find(|&(level, ..)| level == self.0).expect("every level is from the table")
+    }
+
+    pub fn carries(self, bits_a_second: f64) -> bool {
+        bits_a_second <= 1000.0 * f64::from(self.limits().3)
+    }
+
+    /// What `MinCR` leaves the first picture (A.3.1), which is never more than it leaves a later one.
+    pub fn most_picture_bits(self, size: Size) -> f64 {
+        let macroblocks = Extent::of(size).macroblocks().max(self.limits().1 / 172);
+        8.0 * 384.0 * f64::from(macroblocks) / if (31..=40).contains(&self.0) { 4.0 } else { 2.0 }
+    }
+
     /// How far up or down a vector may reach, in quarter samples.
     pub fn reach(self) -> u32 {
         4 * match self.0 {
@@ -58,5 +73,16 @@ impl Level {
             21..=30 => 256,
             _ => 512,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn level_4_has_the_standards_limits() {
+        assert!(Level(40).carries(20e6) && !Level(40).carries(20.1e6));
+        assert_eq!(Level(40).most_picture_bits(Size::new(1920, 1080)), 8.0 * 783_360.0);
     }
 }

@@ -57,10 +57,11 @@ pub enum Rate {
 }
 
 impl Rate {
-    pub fn new(request: &EncodeRequest) -> Self {
+    /// With a bit rate, no picture takes more than `most_bits`.
+    pub fn new(request: &EncodeRequest, most_bits: f64) -> Self {
         match (request.settings.rate_control, Buffer::of(request)) {
             (RateControl::Bitrate(bits) | RateControl::ConstantBitrate(bits), Some(buffer)) => {
-                Self::Steered(Budget::new(request, bits as f64, buffer))
+                Self::Steered(Budget::new(request, bits as f64, buffer, most_bits))
             }
             (RateControl::Quality(quality), _) => Self::Fixed(f64::from(quality) + QP_OVER_QUALITY),
             (RateControl::Qp(qp), _) => Self::Fixed(qp.into()),
@@ -105,6 +106,7 @@ fn qp_for(weight: f64, bits: f64) -> f64 {
 pub struct Budget {
     bitrate: f64,
     buffer: Buffer,
+    most_bits: f64,
     pictures_a_second: f64,
     keyframe_distance: f64,
     /// Even a blank picture takes bits, as if it took this much effort.
@@ -123,10 +125,11 @@ pub struct Budget {
 }
 
 impl Budget {
-    fn new(request: &EncodeRequest, bitrate: f64, buffer: Buffer) -> Self {
+    fn new(request: &EncodeRequest, bitrate: f64, buffer: Buffer, most_bits: f64) -> Self {
         Self {
             bitrate,
             buffer,
+            most_bits,
             pictures_a_second: request.rate.as_f64(),
             keyframe_distance: request.settings.keyframe_distance(request.rate).into(),
             least_effort: 4.0 * f64::from(Extent::of(request.format.size).macroblocks()),
@@ -140,21 +143,27 @@ impl Budget {
         }
     }
 
-    pub fn set_bitrate(&mut self, bitrate: f64) {
+    pub fn set_bitrate(&mut self, bitrate: f64) -> Buffer {
         let scale = bitrate / self.bitrate;
         self.buffer = Buffer { peak: scale * self.buffer.peak, size: scale * self.buffer.size };
         (self.bitrate, self.level, self.debt) = (bitrate, scale * self.level, 0.0);
         self.latest_qp = self.latest_qp.map(|qp| qp + qp_for(1.0, scale));
+        self.buffer
     }
 
     fn intra_effort(&self, outlook: Outlook) -> f64 {
         f64::from(outlook.effort.intra) + self.least_effort
     }
 
+    /// The most bits that the next picture may take.
+    fn room(&self) -> f64 {
+        (self.buffer.size - self.level).min(self.most_bits)
+    }
+
     /// The most bits that one picture should take. More would be a debt that shows in the mean of ten seconds.
     fn allowance(&self) -> f64 {
         let usual = self.bitrate * (2.0 / self.pictures_a_second).max(0.4);
-        usual.min(0.7 * (self.buffer.size - self.level)).max(1.0)
+        usual.min(0.7 * self.room()).max(1.0)
     }
 
     fn choose(&mut self, outlook: Outlook) -> f64 {
@@ -182,7 +191,7 @@ impl Budget {
 
     fn review(&mut self, outlook: Outlook, qp: f64, bits: f64) -> Option<f64> {
         let weight = bits * step(qp);
-        if bits > (self.buffer.size - self.level).min(1.5 * self.allowance()) && qp < MAX_COARSENESS {
+        if bits > self.room().min(1.5 * self.allowance()) && qp < MAX_COARSENESS {
             return Some(qp_for(weight, self.allowance()).ceil().clamp(qp + 1.0, MAX_COARSENESS));
         }
         if self.level + bits > self.buffer.size && !std::mem::replace(&mut self.has_warned, true) {

@@ -71,6 +71,17 @@ fn motion_after_a_still_scene_gets_its_bits_at_once() {
 }
 
 #[test]
+fn no_picture_is_larger_than_the_level_allows() {
+    let mut random = Rng::with_seed(3);
+    let clip = mapped(landscape(352, 288, 1, 0), |_, _| random.u8(..));
+    let mut request = request(&clip, RateControl::ConstantBitrate(2_000_000), Preset::Fast);
+    request.rate.num = 1;
+    // Level 2 asks for half the raw size.
+    let bytes = packets(&clip, &request)[0].data.len();
+    assert!((clip.frames[0].len() / 4..=clip.frames[0].len() / 2).contains(&bytes), "{bytes}");
+}
+
+#[test]
 fn the_rate_can_change_while_it_runs() {
     let clip = landscape(128, 80, 450, 1);
     let request = request(&clip, RateControl::ConstantBitrate(40_000), Preset::Fast);
