@@ -62,8 +62,8 @@ impl Contender {
         }
     }
 
-    /// `streams` share the cores. A keyframe comes every so many seconds.
-    fn open(self, course: &Course, qp: u8, streams: usize, keyframe_seconds: u64) -> Result<Box<dyn Encoder>> {
+    /// x264 picks its own number of threads unless it is given one. A keyframe comes every so many seconds.
+    fn open(self, course: &Course, qp: u8, threads: Option<usize>, keyframe_seconds: u64) -> Result<Box<dyn Encoder>> {
         let mut request = EncodeRequest {
             format: course.format,
             rate: Rational::new(RATE, 1),
@@ -71,12 +71,11 @@ impl Contender {
             settings: Encoding {
                 rate_control: RateControl::Qp(qp),
                 keyframe_interval: Duration::from_secs(keyframe_seconds),
-                threads: (streams > 1).then(|| super::cores().div_ceil(streams)),
+                threads,
                 ..Encoding::default()
             },
             global_headers: false,
         };
-        course.backend.adopt_thread()?;
         match self {
             Self::Cuda(preset) => {
                 request.settings.preset = preset;
@@ -92,7 +91,8 @@ impl Contender {
 
     /// Encodes the clip and decodes it again, and returns its size in bytes and its luma PSNR.
     pub fn size_and_psnr(self, course: &Course, clip: &Clip, qp: u8, stop: &Signal) -> Result<(f64, f64)> {
-        let (mut encoder, mut coded) = (self.open(course, qp, 1, 1)?, Vec::new());
+        // Many threads shorten x264's vertical reach, which can cost it a fifth in size.
+        let (mut encoder, mut coded) = (self.open(course, qp, Some(1), 1)?, Vec::new());
         for (index, picture) in (0..).zip(&course.pictures) {
             stop.check()?;
             encoder.encode(picture.clone(), index, false, &mut coded)?;
@@ -114,7 +114,9 @@ impl Contender {
     pub fn speed(self, course: &Course, qp: u8, streams: usize, window: Duration, stop: &Signal) -> Result<Speed> {
         let (counts, done) = ((0..streams).map(|_| AtomicU64::new(0)).collect::<Vec<_>>(), Signal::default());
         let run = |count: &AtomicU64| {
-            let (mut encoder, mut coded) = (self.open(course, qp, streams, 1)?, Vec::new());
+            course.backend.adopt_thread()?;
+            let threads = (streams > 1).then(|| super::cores().div_ceil(streams));
+            let (mut encoder, mut coded) = (self.open(course, qp, threads, 1)?, Vec::new());
             (0..).take_while(|_| !done.is_raised()).try_for_each(|index| {
                 encoder.encode(there_and_back(&course.pictures, index as usize).clone(), index, false, &mut coded)?;
                 count.fetch_add(coded.drain(..).count() as u64, Relaxed);
@@ -149,7 +151,7 @@ impl Contender {
     pub fn latencies(self, course: &Course, qp: u8, length: Duration, stop: &Signal) -> Result<Latencies> {
         // Whole runs from keyframe to keyframe, so that those slow frames have their true share.
         let frames = (length.as_secs_f64() / 2.0).ceil() as u32 * 2 * RATE;
-        let (mut encoder, mut coded) = (self.open(course, qp, 1, 2)?, Vec::new());
+        let (mut encoder, mut coded) = (self.open(course, qp, None, 2)?, Vec::new());
         let start = Instant::now();
         let time = |index: u32| {
             let due = start + Duration::from_secs((index + 1).into()) / RATE;

@@ -11,6 +11,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rayon::prelude::*;
+
 pub use self::clip::Clip;
 pub use self::contender::{Contender, Course};
 use self::contender::{RATE, Speed};
@@ -61,7 +63,7 @@ impl Row {
 }
 
 pub fn curve(contender: Contender, course: &Course, clip: &Clip, stop: &Signal) -> Result<Curve> {
-    QPS.into_iter().map(|qp| contender.size_and_psnr(course, clip, qp, stop)).collect::<Result<_>>().map(Curve)
+    QPS.into_par_iter().map(|qp| contender.size_and_psnr(course, clip, qp, stop)).collect::<Result<_>>().map(Curve)
 }
 
 pub fn run(settings: &Settings, session: &Session<'_>) -> Result<Report> {
@@ -108,7 +110,7 @@ fn compare(
         format!("One stream at {RATE} fps, with a keyframe every 2 s: ms from surface to packet"),
         &[("encoder", "encoder"), ("p50_ms", "p50"), ("p99_ms", "p99"), ("max_ms", "max")],
     );
-    let (mut done, steps) = (0.0, (rows.len() * (clips.len() + 2)) as f64);
+    let (mut done, steps) = (0.0, (2 * rows.len() + clips.len()) as f64);
     let mut step = |what: String| {
         done += 1.0;
         session.step((done - 1.0) / steps, &what)
@@ -116,14 +118,13 @@ fn compare(
     for (number, clip) in clips.iter().enumerate() {
         let on_cpu = Course::new(clip, Arc::new(CpuBackend::default()) as Arc<dyn Backend>, PixelFormat::I420)?;
         let on_engine = Course::new(clip, engine.backend()?, PixelFormat::Nv12)?;
-        let mut anchor = None;
-        for Row { contender, sizes, speeds } in &mut rows {
-            let (name, is_cuda) = (contender.name(), matches!(contender, Contender::Cuda(_)));
-            let course = if is_cuda { &on_engine } else { &on_cpu };
-            step(format!("{name}: size of {}", clip.name))?;
-            let curve = curve(*contender, course, clip, stop)?;
-            sizes.push(anchor.as_ref().map_or(0.0, |anchor| curve.over(anchor)));
-            anchor.get_or_insert(curve);
+        let course = |contender| if matches!(contender, Contender::Cuda(_)) { &on_engine } else { &on_cpu };
+        step(format!("sizes of {}", clip.name))?;
+        let curves = rows.par_iter().map(|row| curve(row.contender, course(row.contender), clip, stop));
+        let curves = curves.collect::<Result<Vec<_>>>()?;
+        for (Row { contender, sizes, speeds }, curve) in rows.iter_mut().zip(&curves) {
+            let (name, course) = (contender.name(), course(*contender));
+            sizes.push(curve.over(&curves[0]));
             if number > 0 {
                 continue;
             }
