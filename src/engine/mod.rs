@@ -1,4 +1,4 @@
-//! Holds the contexts, and puts pipelines together. Only this module names concrete backends, encoders and writers.
+//! Holds the contexts, and puts pipelines together. It picks the backends, encoders and writers.
 
 mod buffers;
 mod config;

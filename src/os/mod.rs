@@ -1,4 +1,4 @@
-//! Threads, signals and files: all that depends on the operating system.
+//! Threads, signals and files: what the library needs of the operating system.
 
 mod draft;
 mod restart;

@@ -1,4 +1,4 @@
-//! The threads and queues of one pipeline. No other module owns any.
+//! The threads and queues that carry one pipeline's frames from stage to stage.
 //!
 //! ```text
 //! caller           pipeline thread             encoder thread, per output       sink thread, per sink

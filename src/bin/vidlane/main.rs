@@ -62,7 +62,7 @@ enum Command {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<std::ffi::OsString>,
     },
-    /// Measure this machine: contexts, overlap, start-up, cameras or kernels
+    /// Measure this machine: contexts, overlap, start-up, cameras, kernels or encoders
     Bench(Box<bench::Args>),
     /// Try the GPU and each encoder, and say how to fix what doesn't work
     Doctor(doctor::Args),
