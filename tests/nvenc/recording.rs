@@ -193,7 +193,8 @@ fn auto_falls_back_and_names_the_cause_with_its_fix(backend: BackendChoice) {
         assert!(refusal.contains(cause) && refusal.contains(fix), "only `auto` falls back: {refusal}");
 
         let (feed, pipeline) = engine.pipeline(camera(), [output()]).unwrap();
-        let line = pipeline.plan().lines().find(|line| line.contains("with libx264, because"));
+        let next = if backend == BackendChoice::Gpu { "with cuda, because" } else { "with libx264, because" };
+        let line = pipeline.plan().lines().find(|line| line.contains(next));
         assert!(line.is_some_and(|line| line.contains(cause) && line.contains(fix)), "{}", pipeline.plan());
         push_all(&feed, &frames);
         pipeline.finish().unwrap();
