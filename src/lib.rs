@@ -59,7 +59,7 @@ pub use config::{
 pub use engine::{BackendChoice, Contexts, Engine, EngineConfig};
 pub use error::{Error, Result, Unavailable};
 pub use pipeline::{Buffer, BufferFrame, ConvertedFrame, Feed, Lease, Pipeline, Refused};
-pub use stage::{OutputStats, Refusals, Stats};
+pub use stage::{OutputStats, Refusals, Stats, TeeStats};
 pub use video::{
     BadFrame, Curve, FieldOrder, Frame, Matrix, Packet, Pattern, PixelFormat, Primaries, Range, RawPacking,
     SampleFormat, Sensor, Siting, SoundFormat, Transfer,

@@ -5,8 +5,6 @@ use std::ffi::{CString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
-use vidlane::OutputStats;
-
 use crate::pipeline::{on, vidlane_pipeline};
 use crate::read::{growable, write};
 use crate::status::{Failure, Outcome, c_text, status_of, vidlane_status};
@@ -153,7 +151,7 @@ pub unsafe extern "C" fn vidlane_get_output_stats(
             file,
             outages: now.outages,
             outage,
-            tee_count: now.missed_by_tees.len(),
+            tee_count: now.tees.len(),
             stopped: now.stopped,
             status: now.error.as_ref().map(status_of).unwrap_or_default(),
             error,
@@ -172,9 +170,9 @@ pub unsafe extern "C" fn vidlane_get_tee_stats(
     stats: *mut vidlane_tee_stats,
 ) -> vidlane_status {
     on(pipeline, |it| {
-        let OutputStats { missed_by_tees, tee_outages, .. } = nth("output", it.pipeline.stats().outputs, output)?;
-        let (missed, [outage]) = (nth("tee", missed_by_tees, tee)?, keep([nth("tee", tee_outages, tee)?.map(c_text)]));
+        let now = nth("tee", nth("output", it.pipeline.stats().outputs, output)?.tees, tee)?;
+        let [outage] = keep([now.outage.map(c_text)]);
         // SAFETY: the crate's contract.
-        unsafe { write(stats, vidlane_tee_stats { size: 0, missed, outage }) }
+        unsafe { write(stats, vidlane_tee_stats { size: 0, missed: now.missed, outage }) }
     })
 }

@@ -50,7 +50,7 @@ impl Link {
     /// Returns what it was before.
     fn set_outage(&self, now: Option<Error>) -> Option<Error> {
         self.tally.update(|stats| match self.tee {
-            Some(tee) => std::mem::replace(&mut stats.tee_outages[tee], now),
+            Some(tee) => std::mem::replace(&mut stats.tees[tee].outage, now),
             None => {
                 stats.outages += u64::from(now.is_some() && stats.outage.is_none());
                 std::mem::replace(&mut stats.outage, now)

@@ -65,8 +65,8 @@ pub struct OutputStats {
     pub shortened_pauses: u64,
     /// The size of the encoded frames.
     pub bytes: u64,
-    /// For each [tee](crate::Output::tee), the packets that it missed.
-    pub missed_by_tees: Vec<u64>,
+    /// Its [tees](crate::Output::tee), in the order in which they were given.
+    pub tees: Vec<TeeStats>,
     /// Accepted samples of sound that this output left out: they came too late, or with no file to take them.
     pub sound_dropped: u64,
     /// The latest crash-safe file or segment.
@@ -77,8 +77,6 @@ pub struct OutputStats {
     pub outage: Option<Error>,
     /// How many outages there have been.
     pub outages: u64,
-    /// For each tee, why it can't write at present.
-    pub tee_outages: Vec<Option<Error>>,
     /// The encoder's name, such as `nvenc` or `libx264`.
     pub encoder: String,
     /// The bits a second that the encoder aims at, if it was given a bit rate.
@@ -87,4 +85,14 @@ pub struct OutputStats {
     pub stopped: bool,
     /// Why the output stopped, if it failed.
     pub error: Option<Error>,
+}
+
+/// One [tee](crate::Output::tee)'s counts.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TeeStats {
+    /// The packets that it missed.
+    pub missed: u64,
+    /// Why it can't write at present. It keeps trying.
+    pub outage: Option<Error>,
 }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::{Backlog, Entry, Fate, Origin, OutputStats, Spot, Stats};
+use super::{Backlog, Entry, Fate, Origin, OutputStats, Spot, Stats, TeeStats};
 use crate::error::{Error, Result};
 
 /// One output's running counts.
@@ -50,8 +50,7 @@ impl Stretch {
 
 impl Tally {
     pub fn new(tees: usize) -> Arc<Self> {
-        let stats =
-            OutputStats { missed_by_tees: vec![0; tees], tee_outages: vec![None; tees], ..OutputStats::default() };
+        let stats = OutputStats { tees: vec![TeeStats::default(); tees], ..OutputStats::default() };
         Arc::new(Self { counts: Mutex::new(Counts { stats, ..Counts::default() }), ..Self::default() })
     }
 
@@ -227,7 +226,7 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         if let Some(tee) = self.tee {
-            return self.tally.update(|stats| stats.missed_by_tees[tee] += u64::from(self.entry.fate != Fate::Encoded));
+            return self.tally.update(|stats| stats.tees[tee].missed += u64::from(self.entry.fate != Fate::Encoded));
         }
         self.tally.log(|backlog| backlog.add(self.entry.clone()));
         self.tally.update(|stats| {

@@ -38,7 +38,7 @@ fn a_panicking_tee_costs_its_output_nothing(config: EngineConfig) {
 
     assert_eq!(pipeline.finish().unwrap_err().to_string(), "a tee panicked: gone");
     assert_counts(&pipeline.stats(), 50, &[(50, 0, 0)]);
-    assert_eq!(pipeline.stats().outputs[0].missed_by_tees, [50]);
+    assert_eq!(pipeline.stats().outputs[0].tees[0].missed, 50);
 }
 
 fn the_feed_closes_when_the_last_output_fails(config: EngineConfig) {

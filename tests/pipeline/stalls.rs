@@ -192,5 +192,5 @@ fn a_stalled_tee_misses_packets_alone_and_resumes_at_a_keyframe(config: EngineCo
 
     let stats = pipeline.finish().unwrap();
     assert_counts(&stats, 32, &[(32, 0, 0)]);
-    assert_eq!((viewer.numbers(), &*stats.outputs[0].missed_by_tees), (vec![0, 1, 2, 30, 31], &[27][..]));
+    assert_eq!((viewer.numbers(), stats.outputs[0].tees[0].missed), (vec![0, 1, 2, 30, 31], 27));
 }

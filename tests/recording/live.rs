@@ -32,11 +32,11 @@ fn rtsp_comes_back_after_its_server_does_and_costs_the_recording_nothing() {
 
     push_until(&feed, &pipeline, &mut next, |_| size_of(&received) > 4000);
     server.kill();
-    push_until(&feed, &pipeline, &mut next, |output| output.tee_outages[0].is_some());
+    push_until(&feed, &pipeline, &mut next, |output| output.tees[0].outage.is_some());
     fs::remove_file(&received).unwrap();
     let back_after = next;
     server.restart();
-    push_until(&feed, &pipeline, &mut next, |output| output.tee_outages[0].is_none() && size_of(&received) > 4000);
+    push_until(&feed, &pipeline, &mut next, |output| output.tees[0].outage.is_none() && size_of(&received) > 4000);
 
     let stats = pipeline.finish().unwrap();
     server.kill();
@@ -44,7 +44,7 @@ fn rtsp_comes_back_after_its_server_does_and_costs_the_recording_nothing() {
     assert_eq!(numbers_in(&folder.path().join("a.mp4")), counting(0..next));
     let seen = numbers_in(&received);
     assert_unbroken(&seen);
-    assert!(seen[0] >= back_after && stats.outputs[0].missed_by_tees[0] > 0);
+    assert!(seen[0] >= back_after && stats.outputs[0].tees[0].missed > 0);
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn passwords_reach_no_error_plan_or_log() {
             .tee_live(format!("srt://{}?passphrase=hunter2-hunter2&connect_timeout=200", silent.local_addr().unwrap()));
         let mut told = format!("{output:?}");
         let (feed, pipeline) = start(output.low_latency(true));
-        push_until(&feed, &pipeline, &mut 0, |output| output.outage.is_some() && output.tee_outages[0].is_some());
+        push_until(&feed, &pipeline, &mut 0, |output| output.outage.is_some() && output.tees[0].outage.is_some());
         told += &format!("{} {:?}", pipeline.plan(), pipeline.finish());
 
         let wrong = [

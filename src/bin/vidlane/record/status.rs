@@ -163,10 +163,10 @@ impl Report {
         counts.in_flight += output.in_flight;
         counts.bytes += output.bytes;
         counts.files += output.files;
-        counts.missed_live += output.missed_by_tees.iter().sum::<u64>();
+        counts.missed_live += output.tees.iter().map(|tee| tee.missed).sum::<u64>();
         counts.lost_samples += stats.sound_refused + output.sound_dropped;
         self.outage = output.outage.as_ref().map(ToString::to_string);
-        self.live_outages = output.tee_outages.iter().flatten().count() as u64;
+        self.live_outages = output.tees.iter().filter(|tee| tee.outage.is_some()).count() as u64;
         self.encoder = Some(output.encoder.clone());
         self.file = output.file.clone().or(self.file.take());
     }
