@@ -108,6 +108,11 @@ pub enum Error {
     #[error("{0}")]
     SelfCheck(String),
 
+    /// The pipeline can't be changed, as it has finished, was aborted, or has lost its last output to an error.
+    /// [`Pipeline::finish`](crate::Pipeline::finish) tells which.
+    #[error("the pipeline has ended (start another)")]
+    Closed,
+
     /// The work was stopped on request before it was done.
     #[error("stopped before the end")]
     Aborted,

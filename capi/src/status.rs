@@ -16,7 +16,7 @@ pub enum vidlane_status {
     VIDLANE_FULL = 1,
     /// A frame was refused and counted, as it doesn't fit the input's format and size.
     VIDLANE_BAD_FRAME = 2,
-    /// A frame was refused and counted, as the pipeline has ended. vidlane_finish() tells why.
+    /// The pipeline has ended, and vidlane_finish() tells why. A frame that was offered is refused and counted.
     VIDLANE_CLOSED = 3,
     /// An argument or a setting is wrong.
     VIDLANE_ERROR_CONFIG = 4,
@@ -75,6 +75,7 @@ pub fn status_of(error: &Error) -> vidlane_status {
         Error::Output { .. } => VIDLANE_ERROR_OUTPUT,
         Error::System { .. } => VIDLANE_ERROR_SYSTEM,
         Error::Panic { .. } => VIDLANE_ERROR_PANIC,
+        Error::Closed => VIDLANE_CLOSED,
         Error::Aborted => VIDLANE_ERROR_ABORTED,
         _ => VIDLANE_ERROR_OTHER,
     }

@@ -100,16 +100,12 @@ impl Control {
 
     /// Keeps the pipeline from ending, unless its feed is closed already.
     pub fn hold_open(&self) -> Result<Arc<Entrance>> {
-        self.try_hold_open().ok_or_else(Self::ended)
+        self.try_hold_open().ok_or(Error::Closed)
     }
 
-    /// The same, with no error to allocate.
+    /// The same, for a caller that needs no error.
     pub fn try_hold_open(&self) -> Option<Arc<Entrance>> {
         self.entrance.upgrade().filter(|_| !self.closed.is_raised())
-    }
-
-    pub fn ended() -> Error {
-        Error::config("call", "the pipeline has ended (start another)")
     }
 
     /// A gate for a new feed, which closes with the others.

@@ -13,7 +13,7 @@ use super::source::{Arrival, Gate, Intake, Source};
 use super::{Control, Lease};
 use crate::config::{Input, WhenFull};
 use crate::cpu::copy::copy_picture;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::stage::{Backend, Borrowed, PictureMut, Stamp};
 use crate::video::{BadFrame, Frame};
 
@@ -98,7 +98,7 @@ impl Feed {
         // The locks see to it that neither a frame nor an output that is planned for it comes before the command.
         let mut latest = self.control.latest_input.lock();
         let mut gate = self.gate.write();
-        let intake = gate.as_mut().ok_or_else(Control::ended)?;
+        let intake = gate.as_mut().ok_or(Error::Closed)?;
         let _former = std::mem::replace(&mut intake.source, source.clone());
         self.control.command(&intake.entrance, Change::Input { source, _former });
         *latest = input;

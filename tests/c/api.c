@@ -264,6 +264,8 @@ static void failures_and_aborts_are_told_apart(void) {
     push(pipeline, 0, 5);
     OK(vidlane_abort(pipeline));
     EXPECT(vidlane_finish(pipeline) == VIDLANE_ERROR_ABORTED && files_like("aborted*") == 0);
+    FAILS(vidlane_add_output(pipeline, OUTPUT(.path = "late.mp4"), NULL), VIDLANE_CLOSED, "has ended");
+    FAILS(vidlane_reconfigure(pipeline, INPUT(NV12)), VIDLANE_CLOSED, "has ended");
     vidlane_pipeline_free(pipeline);
 }
 

@@ -81,7 +81,8 @@ fn an_output_that_cannot_be_added_changes_nothing(config: EngineConfig) {
     push(&feed, 0).unwrap();
 
     assert_counts(&pipeline.finish().unwrap(), 1, &[(1, 0, 0)]);
-    assert!(refusal(file("b.yuv")).contains("the pipeline has ended"));
+    assert!(matches!(pipeline.add_output(file("b.yuv")), Err(Error::Closed)));
+    assert!(matches!(pipeline.set_bitrate(0, 500_000), Err(Error::Closed)));
     assert_eq!(files_in(&folder), ["a.yuv"]);
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use vidlane::internal::os::Signal;
-use vidlane::{EngineConfig, Feed, Frame, Input, Output, Packet, PixelFormat, Refused, Transform};
+use vidlane::{EngineConfig, Error, Feed, Frame, Input, Output, Packet, PixelFormat, Refused, Transform};
 
 use crate::rig::*;
 
@@ -147,7 +147,7 @@ fn what_cannot_change_is_refused_and_changes_nothing(config: EngineConfig) {
 
     pipeline.finish().unwrap();
     assert_eq!(tape.numbers(), [0]);
-    assert!(refusal(large()).contains("the pipeline has ended"));
+    assert!(matches!(feed.reconfigure(large()), Err(Error::Closed)));
 }
 
 #[cfg(feature = "ffmpeg")]
