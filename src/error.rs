@@ -9,6 +9,9 @@ use std::sync::Arc;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call, an output or a whole pipeline failed.
+///
+/// Match on the variants. The messages are text for people and may change in any release, and so may `field`, `action`,
+/// `place` and every other string.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -16,7 +19,7 @@ pub enum Error {
     #[error("invalid {field}: {problem}")]
     #[non_exhaustive]
     Config {
-        /// The setting.
+        /// The setting, in words that may change.
         field: &'static str,
         /// What is wrong with it, and what is allowed.
         problem: String,
@@ -30,7 +33,7 @@ pub enum Error {
     #[error("CUDA could not {action}: {message} (error {code})")]
     #[non_exhaustive]
     Cuda {
-        /// What the call was meant to do.
+        /// What the call was meant to do, in words that may change.
         action: &'static str,
         /// The driver's `CUresult`.
         code: u32,
@@ -61,7 +64,8 @@ pub enum Error {
         problem: String,
     },
 
-    /// An input is not video that can be read.
+    /// An input of the command is not video that can be read.
+    #[doc(hidden)]
     #[error("can't read {}: {problem}", path.display())]
     #[non_exhaustive]
     Input {
@@ -87,7 +91,7 @@ pub enum Error {
     #[error("can't {action}: {cause}")]
     #[non_exhaustive]
     System {
-        /// What was attempted.
+        /// What was attempted, in words that may change.
         action: &'static str,
         /// The system's error.
         cause: Arc<io::Error>,
@@ -97,7 +101,7 @@ pub enum Error {
     #[error("{place} panicked: {message}")]
     #[non_exhaustive]
     Panic {
-        /// What was running.
+        /// What was running, in words that may change.
         place: &'static str,
         /// The panic's message.
         message: String,
@@ -119,11 +123,14 @@ pub enum Error {
 }
 
 /// Why the GPU, or an encoder, can't be used.
+///
+/// Any variant may gain fields, so match it with braces, as in `Unavailable::NoDriver { .. }`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unavailable {
     /// The CUDA driver's library is not installed.
     #[error("no NVIDIA driver was found (install version 530 or later; start a container with `--gpus all`)")]
+    #[non_exhaustive]
     NoDriver,
 
     /// The driver is older than the kernels or the encoder need.
@@ -148,6 +155,7 @@ pub enum Unavailable {
     #[error(
         "this GPU has no NVENC (A100, H100, H200 and B200 have none; for hardware encoding use a GeForce, RTX, L4 or T4)"
     )]
+    #[non_exhaustive]
     NoNvenc,
 
     /// The driver is there, but its encoder library is not.
@@ -155,6 +163,7 @@ pub enum Unavailable {
         "NVENC's library libnvidia-encode.so.1 is missing (in a container, add `video` to NVIDIA_DRIVER_CAPABILITIES; \
          elsewhere, install the driver's libnvidia-encode package)"
     )]
+    #[non_exhaustive]
     NvencLibraryMissing,
 
     /// The driver allows no more encoding sessions.
@@ -162,6 +171,7 @@ pub enum Unavailable {
         "NVENC's session cap is reached (GeForce drivers allow 8 to 12 on the whole machine; stop another encoding \
          program, or run fewer outputs at once)"
     )]
+    #[non_exhaustive]
     SessionCap,
 
     /// No GPU can take another pipeline like this one just now. Those that are running go on.
@@ -198,6 +208,14 @@ pub enum Unavailable {
         /// What to do instead.
         fix: String,
     },
+}
+
+impl Unavailable {
+    /// For tests, which can't make the variant themselves.
+    #[doc(hidden)]
+    pub fn session_cap() -> Self {
+        Self::SessionCap
+    }
 }
 
 impl Error {

@@ -27,7 +27,7 @@ pub enum SegmentFormat {
 ///
 /// Unless a limit is set, every segment is kept. A limit deletes only segments that vidlane wrote under this name in
 /// this folder, oldest first and with their frame logs, and never the newest.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Segments {
     pub(crate) folder: PathBuf,

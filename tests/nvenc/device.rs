@@ -111,7 +111,7 @@ fn nvidias_own_library_is_lossless_or_says_why_it_cannot_run() {
     let config = EngineConfig::default().backend(BackendChoice::Gpu).hazard(hazard(false));
     match spoilt_frames(config, |output| output.encoder("nvenc").rate_control(RateControl::Lossless)) {
         Ok(spoilt) => assert_eq!(spoilt, 0),
-        Err(Error::Unavailable(cause @ (Unavailable::NoNvenc | Unavailable::NvencLibraryMissing))) => {
+        Err(Error::Unavailable(cause @ (Unavailable::NoNvenc { .. } | Unavailable::NvencLibraryMissing { .. }))) => {
             println!("nothing was encoded: {cause}");
         }
         Err(error) => panic!("{error}"),

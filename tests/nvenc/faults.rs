@@ -26,7 +26,7 @@ fn refusal(double: &Double, request: &EncodeRequest) -> Unavailable {
 fn a_missing_library_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let outcome = nvenc::open(Some(&folder.path().join("absent.so")), None, &plain()).map(drop);
-    assert!(matches!(outcome, Err(Error::Unavailable(Unavailable::NvencLibraryMissing))), "{outcome:?}");
+    assert!(matches!(outcome, Err(Error::Unavailable(Unavailable::NvencLibraryMissing { .. }))), "{outcome:?}");
 }
 
 #[test]
@@ -48,14 +48,17 @@ fn an_old_driver_is_named_and_a_newer_one_is_taken() {
 #[test]
 fn a_failed_open_names_its_cause_and_destroys_its_handle() {
     let double = Double::new("");
-    for (settings, cause) in [
-        ("no_engine", Unavailable::NoNvenc),
-        ("fail=nvEncOpenEncodeSessionEx:1:1", Unavailable::NoNvenc),
-        ("max_sessions=0", Unavailable::SessionCap),
-        ("fail=nvEncOpenEncodeSessionEx:1:21", Unavailable::SessionCap),
+    let no_nvenc: fn(&Unavailable) -> bool = |cause| matches!(cause, Unavailable::NoNvenc { .. });
+    let session_cap: fn(&Unavailable) -> bool = |cause| matches!(cause, Unavailable::SessionCap { .. });
+    for (settings, is_cause) in [
+        ("no_engine", no_nvenc),
+        ("fail=nvEncOpenEncodeSessionEx:1:1", no_nvenc),
+        ("max_sessions=0", session_cap),
+        ("fail=nvEncOpenEncodeSessionEx:1:21", session_cap),
     ] {
         double.restart(settings);
-        assert_eq!(refusal(&double, &plain()), cause, "{settings}");
+        let cause = refusal(&double, &plain());
+        assert!(is_cause(&cause), "{settings}: {cause}");
         assert_eq!(double.events("destroy").len(), 1);
     }
 }
@@ -65,7 +68,7 @@ fn closing_a_session_makes_room_under_the_cap() {
     let double = Double::new("max_sessions=2");
     let open = || Rig::open(&double, &plain());
     let (first, _second) = (open().unwrap(), open().unwrap());
-    assert!(matches!(open().map(drop), Err(Error::Unavailable(Unavailable::SessionCap))));
+    assert!(matches!(open().map(drop), Err(Error::Unavailable(Unavailable::SessionCap { .. }))));
     drop(first);
     open().unwrap();
 }

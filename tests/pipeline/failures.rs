@@ -56,13 +56,13 @@ fn a_recording_is_kept_when_its_encoder_fails(config: EngineConfig) {
     let failing = |name: &str| {
         meddled(Output::file(folder.path().join(name)).overwrite(true), |index, _, coded| {
             coded.retain(|_| index < 7);
-            if index < 7 { Ok(()) } else { Err(Unavailable::SessionCap.into()) }
+            if index < 7 { Ok(()) } else { Err(Unavailable::session_cap().into()) }
         })
     };
     let (feed, pipeline) = engine(config).wired_pipeline(input(), [failing("a.yuv"), failing("b.yuv")]).unwrap();
     (0..8).for_each(|number| push(&feed, number).unwrap());
 
-    assert!(matches!(pipeline.finish(), Err(Error::Unavailable(Unavailable::SessionCap))));
+    assert!(matches!(pipeline.finish(), Err(Error::Unavailable(Unavailable::SessionCap { .. }))));
     assert_counts(&pipeline.stats(), 8, &[(7, 0, 1); 2]);
     // A broken recording never replaces an earlier file, so the second keeps its temporary name.
     let sizes: Vec<_> =

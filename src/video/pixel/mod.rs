@@ -139,6 +139,7 @@ pub enum RawPacking {
 
 /// The colours of a Bayer picture's top left four pixels, row by row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Pattern {
     /// Red, green; green, blue.
     Rggb,
