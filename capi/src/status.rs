@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char};
 use std::panic::{self, AssertUnwindSafe};
 
-use vidlane::{Error, Refused};
+use vidlane::{Error, Refused, Unavailable};
 
 /// How a call went. Later versions may add errors.
 #[repr(C)]
@@ -35,6 +35,10 @@ pub enum vidlane_status {
     VIDLANE_ERROR_PANIC = 11,
     VIDLANE_ERROR_ABORTED = 12,
     VIDLANE_ERROR_OTHER = 13,
+    /// No GPU has room just now, or NVENC has no session left. Try again later, such as when a pipeline has been freed.
+    VIDLANE_ERROR_BUSY = 14,
+    /// Never returned. It keeps this type 32 bits wide, and later errors within its range in C++.
+    VIDLANE_STATUS_MAX = 0x7fffffff,
 }
 
 use vidlane_status::*;
@@ -68,6 +72,7 @@ impl From<Error> for Failure {
 pub fn status_of(error: &Error) -> vidlane_status {
     match error {
         Error::Config { .. } => VIDLANE_ERROR_CONFIG,
+        Error::Unavailable(Unavailable::NoRoom { .. } | Unavailable::SessionCap { .. }) => VIDLANE_ERROR_BUSY,
         Error::Unavailable(_) => VIDLANE_ERROR_UNAVAILABLE,
         Error::Cuda { .. } => VIDLANE_ERROR_CUDA,
         Error::GpuFault { .. } => VIDLANE_ERROR_GPU_FAULT,
@@ -148,6 +153,8 @@ pub extern "C" fn vidlane_last_error() -> *const c_char {
 mod tests {
     use std::ffi::CStr;
 
+    use vidlane::internal::plan::placement::{Demand, Offer, place};
+
     use super::*;
 
     fn last_error() -> String {
@@ -159,6 +166,13 @@ mod tests {
     fn a_panic_becomes_a_status() {
         assert_eq!(guard(|| panic!("bug\0{}", 7)), VIDLANE_ERROR_PANIC);
         assert_eq!(last_error(), "vidlane panicked: bug 7");
+    }
+
+    #[test]
+    fn a_lack_that_may_pass_is_busy() {
+        let full = Offer { free_bytes: Some(0), ..Offer::default() };
+        let no_room = place(&[full], &Demand { bytes: 1 << 30, ..Demand::default() }).unwrap_err();
+        assert_eq!([no_room, Unavailable::session_cap()].map(|it| status_of(&it.into())), [VIDLANE_ERROR_BUSY; 2]);
     }
 
     #[test]
