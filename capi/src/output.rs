@@ -8,7 +8,7 @@ use crate::read::{Builder, Text, User, given, growable, read, seconds, set, valu
 use crate::status::{Failure, Outcome};
 use crate::transform::{transform, vidlane_transform};
 
-/// Asks for a real 0, in the fields where 0 would mean the default.
+/// Asks for a real 0 where 0 would mean the default. Only the fields that name it take it.
 pub const VIDLANE_ZERO: i32 = -1;
 
 /// One encoded frame. H.264 and HEVC are in Annex B form, and each keyframe carries the parameter sets.
@@ -93,8 +93,9 @@ pub struct vidlane_output {
     /// Numbers of frames, or VIDLANE_ZERO. By default the preset decides.
     pub b_frames: i32,
     pub lookahead: i32,
-    /// How many bytes of packets may wait for a slow disk or callback. The default is 32 MiB.
-    pub buffer_bytes: usize,
+    /// How many bytes of packets may wait for a slow disk or callback, or VIDLANE_ZERO for one packet at a time. The
+    /// default is 32 MiB.
+    pub buffer_bytes: isize,
 }
 
 growable!(vidlane_segments, vidlane_output);
@@ -150,7 +151,7 @@ pub unsafe fn output(output: *const vidlane_output) -> Outcome<Output> {
         .keep_format(it.keep_format)
         .with(count("B-frames", it.b_frames)?.map(u32::from), Output::b_frames)
         .with(count("lookahead", it.lookahead)?.map(u32::from), Output::lookahead)
-        .with(set(it.buffer_bytes), Output::buffer_bytes))
+        .with(bytes("buffer bytes", it.buffer_bytes)?, Output::buffer_bytes))
 }
 
 impl vidlane_output {
@@ -197,4 +198,10 @@ fn at_most_one<T>(field: &str, names: &str, choices: impl IntoIterator<Item = Op
 fn count(field: &str, value: i32) -> Outcome<Option<u8>> {
     let refusal = |_| Failure::invalid(field, format!("{value}: it must be 1 to 255, or VIDLANE_ZERO"));
     set(value).map(|value| if value == VIDLANE_ZERO { Ok(0) } else { value.try_into() }).transpose().map_err(refusal)
+}
+
+pub fn bytes(field: &str, value: isize) -> Outcome<Option<usize>> {
+    let refusal = |_| Failure::invalid(field, format!("{value}: it must be above 0, or VIDLANE_ZERO"));
+    let is_zero = value == VIDLANE_ZERO as isize;
+    set(value).map(|value| if is_zero { Ok(0) } else { value.try_into() }).transpose().map_err(refusal)
 }

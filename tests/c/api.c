@@ -152,8 +152,9 @@ static void a_full_queue_drops_the_frame_that_was_chosen(bool drop_oldest) {
     sem_t gate;
     sem_init(&gate, 0, 0);
     struct tape tape = {.gate = &gate};
-    vidlane_pipeline* pipeline = start(INPUT(NV12, .drop_oldest = drop_oldest),
-                                       OUTPUT(.on_packet = record, .user = &tape, .codec = "raw", .buffer_bytes = 1));
+    vidlane_pipeline* pipeline =
+        start(INPUT(NV12, .drop_oldest = drop_oldest),
+              OUTPUT(.on_packet = record, .user = &tape, .codec = "raw", .buffer_bytes = VIDLANE_ZERO));
     vidlane_status last = VIDLANE_OK;
     for (int number = 0; number < MOST; number++) {
         vidlane_frame frame = frame_of(number);
@@ -288,6 +289,7 @@ static void mistakes_are_named(void) {
     INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .qp = 3, .lossless = true), &pipeline),
             "only one of bitrate");
     INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .keyframe_seconds = -1), &pipeline), "above 0");
+    INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .buffer_bytes = -2), &pipeline), "or VIDLANE_ZERO");
     INVALID(try_start(INPUT(NV12), OUTPUT(.live = "ftp://user:secret@camera/a"), &pipeline), "***@camera");
     FAILS(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .encoder = "nothing"), &pipeline), VIDLANE_ERROR_UNAVAILABLE,
           "nothing");
