@@ -87,6 +87,14 @@ pub enum Error {
         kind: Option<io::ErrorKind>,
     },
 
+    /// A [callback](crate::Output::try_callback) or a [tee](crate::Output::try_tee) returned an error.
+    #[error("a packet callback failed: {cause}")]
+    #[non_exhaustive]
+    Callback {
+        /// What it returned.
+        cause: Arc<io::Error>,
+    },
+
     /// The system refused a thread or memory.
     #[error("can't {action}: {cause}")]
     #[non_exhaustive]

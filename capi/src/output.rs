@@ -1,6 +1,7 @@
 //! One encoding of the frames, and where it goes.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
+use std::io;
 
 use vidlane::{Codec, Output, Packet, Preset, RateControl, SegmentFormat, Segments};
 
@@ -29,7 +30,10 @@ pub struct vidlane_packet {
 }
 
 /// Packets come in decoding order, and last until this returns.
-pub type vidlane_packet_callback = Option<unsafe extern "C" fn(user: *mut c_void, packet: *const vidlane_packet)>;
+///
+/// It returns 0 for success. After anything else it is not called again, and vidlane_finish() gives
+/// VIDLANE_ERROR_OUTPUT. Its output fails, and counts that frame and the later ones as failed. A tee only misses them.
+pub type vidlane_packet_callback = Option<unsafe extern "C" fn(user: *mut c_void, packet: *const vidlane_packet) -> c_int>;
 
 /// A recording in crash-safe files such as FOLDER/NAME_20260301T142500Z_000017.mp4.
 #[repr(C)]
@@ -117,8 +121,8 @@ pub unsafe fn output(output: *const vidlane_output) -> Outcome<Output> {
         it.live.get().map(Output::live),
     ];
     let mut output = match (at_most_one("destination", "path, segments and live", places)?, it.receiver()) {
-        (Some(place), receiver) => place.with(receiver, Output::tee),
-        (None, Some(receiver)) => Output::callback(receiver),
+        (Some(place), receiver) => place.with(receiver, Output::try_tee),
+        (None, Some(receiver)) => Output::try_callback(receiver),
         (None, None) => return Err(Failure::invalid("destination", "set path, segments, live or on_packet")),
     };
     for tee in 0..it.live_tee_count {
@@ -155,7 +159,7 @@ pub unsafe fn output(output: *const vidlane_output) -> Outcome<Output> {
 }
 
 impl vidlane_output {
-    fn receiver(&self) -> Option<impl FnMut(&Packet) + Send + use<>> {
+    fn receiver(&self) -> Option<impl FnMut(&Packet) -> io::Result<()> + Send + use<>> {
         let (callback, user) = (self.on_packet?, User(self.user));
         Some(move |packet: &Packet| {
             let (data, (time_base_num, time_base_den)) = (packet.data(), packet.time_base());
@@ -171,7 +175,10 @@ impl vidlane_output {
                 is_keyframe: packet.is_keyframe(),
             };
             // SAFETY: the packet outlives the call, and the caller vouches for the function.
-            unsafe { callback(user.get(), &packet) }
+            match unsafe { callback(user.get(), &packet) } {
+                0 => Ok(()),
+                code => Err(io::Error::other(format!("it returned {code}"))),
+            }
         })
     }
 }

@@ -27,7 +27,7 @@ pub enum vidlane_status {
     /// A kernel crashed or the GPU failed. CUDA won't work again in this process: finish the pipelines, and exec().
     VIDLANE_ERROR_GPU_FAULT = 7,
     VIDLANE_ERROR_ENCODER = 8,
-    /// A file or a live address can't be written.
+    /// A file or a live address can't be written, or a packet callback has failed.
     VIDLANE_ERROR_OUTPUT = 9,
     /// The system refused a thread or memory.
     VIDLANE_ERROR_SYSTEM = 10,
@@ -77,7 +77,7 @@ pub fn status_of(error: &Error) -> vidlane_status {
         Error::Cuda { .. } => VIDLANE_ERROR_CUDA,
         Error::GpuFault { .. } => VIDLANE_ERROR_GPU_FAULT,
         Error::Encoder { .. } => VIDLANE_ERROR_ENCODER,
-        Error::Output { .. } => VIDLANE_ERROR_OUTPUT,
+        Error::Output { .. } | Error::Callback { .. } => VIDLANE_ERROR_OUTPUT,
         Error::System { .. } => VIDLANE_ERROR_SYSTEM,
         Error::Panic { .. } => VIDLANE_ERROR_PANIC,
         Error::Closed => VIDLANE_CLOSED,

@@ -1,13 +1,13 @@
 //! One encoding of a pipeline's frames, and where it goes.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fmt, io};
 
 use super::{Codec, EncoderChoice, Encoding, LiveAddress, Preset, RateControl, Segments, Transform, redact_url};
 use crate::video::Packet;
 
-pub type Callback = Box<dyn FnMut(&Packet) + Send>;
+pub type Callback = Box<dyn FnMut(&Packet) -> io::Result<()> + Send>;
 
 /// Where an output's packets go.
 pub enum Destination {
@@ -64,6 +64,14 @@ impl Output {
 
     /// A function that is given each packet, on a thread of its own. If it panics, this output alone fails.
     pub fn callback(receive: impl FnMut(&Packet) + Send + 'static) -> Self {
+        Self::try_callback(infallible(receive))
+    }
+
+    /// A [callback](Self::callback) that may fail. After an error it is not called again, and this output alone fails
+    /// with [`Error::Callback`](crate::Error::Callback). That packet's frame and all later ones count as failed.
+    ///
+    /// [`io::Error::other`] wraps an error of any other type.
+    pub fn try_callback(receive: impl FnMut(&Packet) -> io::Result<()> + Send + 'static) -> Self {
         Self::to(Destination::Callback(Box::new(receive)))
     }
 
@@ -85,7 +93,14 @@ impl Output {
     ///
     /// A viewer never holds the output back. When its buffer is full it misses packets up to the next keyframe.
     /// [`finish`](crate::Pipeline::finish) waits for it to take what is in that buffer, once the output is whole.
-    pub fn tee(mut self, receive: impl FnMut(&Packet) + Send + 'static) -> Self {
+    pub fn tee(self, receive: impl FnMut(&Packet) + Send + 'static) -> Self {
+        self.try_tee(infallible(receive))
+    }
+
+    /// A [tee](Self::tee) that may fail. After an error it is not called again, and misses that packet and all later
+    /// ones. The output goes on, and [`finish`](crate::Pipeline::finish) returns
+    /// [`Error::Callback`](crate::Error::Callback).
+    pub fn try_tee(mut self, receive: impl FnMut(&Packet) -> io::Result<()> + Send + 'static) -> Self {
         self.tees.push(Destination::Callback(Box::new(receive)));
         self
     }
@@ -190,7 +205,7 @@ impl Output {
             Destination::File(path) => Destination::File(path.clone()),
             Destination::Segments(segments) => Destination::Segments(segments.clone()),
             Destination::Live(address) => Destination::Live(address.clone()),
-            Destination::Callback(_) => Destination::Callback(Box::new(|_| {})),
+            Destination::Callback(_) => Destination::Callback(Box::new(|_| Ok(()))),
         };
         Self {
             destination: outline(&self.destination),
@@ -208,6 +223,13 @@ impl Output {
     /// Its own, then its tees.
     pub(crate) fn destinations(&self) -> impl Iterator<Item = &Destination> {
         std::iter::once(&self.destination).chain(&self.tees)
+    }
+}
+
+fn infallible(mut receive: impl FnMut(&Packet)) -> impl FnMut(&Packet) -> io::Result<()> {
+    move |packet| {
+        receive(packet);
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{EncoderInfo, Ticket};
 use crate::config::Callback;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::Timing;
 use crate::video::{Packet, Sound, VideoFormat};
 
@@ -83,7 +83,7 @@ impl CallbackSink {
 
 impl Sink for CallbackSink {
     fn write(&mut self, packet: &Packet, ticket: Ticket) -> Result<()> {
-        (self.receive)(&packet.with_headers(&self.headers));
+        (self.receive)(&packet.with_headers(&self.headers)).map_err(|cause| Error::Callback { cause: cause.into() })?;
         ticket.encoded(packet.data.len());
         Ok(())
     }

@@ -41,13 +41,14 @@ struct tape {
     } packets[MOST];
 };
 
-static void record(void* user, const vidlane_packet* packet) {
+static int record(void* user, const vidlane_packet* packet) {
     struct tape* tape = user;
     if (tape->gate) sem_wait(tape->gate), sem_post(tape->gate);
     EXPECT(packet->size == sizeof *packet && packet->dts <= packet->pts && tape->count < MOST);
     const int at = tape->count++;
     tape->packets[at].id = packet->id, tape->packets[at].pts = packet->pts, tape->packets[at].bytes = packet->bytes;
     tape->packets[at].first = packet->data[0], tape->packets[at].is_keyframe = packet->is_keyframe;
+    return 0;
 }
 
 static vidlane_status try_start(const vidlane_input* input, const vidlane_output* output, vidlane_pipeline** pipeline) {
@@ -270,6 +271,30 @@ static void failures_and_aborts_are_told_apart(void) {
     vidlane_pipeline_free(pipeline);
 }
 
+static int take_five(void* user, const vidlane_packet* packet) {
+    ++*(int*)user;
+    return packet->id < 5 ? 0 : -7;
+}
+
+static void a_packet_callback_can_fail(void) {
+    int calls[2] = {0};
+    const vidlane_output* outputs[] = {
+        OUTPUT(.on_packet = take_five, .user = &calls[0], .codec = "raw"),
+        OUTPUT(.on_packet = take_five, .user = &calls[1], .path = "teed.yuv"),
+    };
+    vidlane_pipeline* pipeline;
+    OK(vidlane_pipeline_new(engine, INPUT(NV12), outputs, 2, &pipeline));
+    push(pipeline, 0, 20);
+    FAILS(vidlane_finish(pipeline), VIDLANE_ERROR_OUTPUT, "it returned -7");
+
+    const vidlane_output_stats alone = counts(pipeline, 0), teed = counts(pipeline, 1);
+    vidlane_tee_stats tee = {.size = sizeof tee};
+    OK(vidlane_get_tee_stats(pipeline, 1, 0, &tee));
+    EXPECT(calls[0] == 6 && alone.encoded == 5 && alone.failed == 15 && alone.status == VIDLANE_ERROR_OUTPUT);
+    EXPECT(calls[1] == 6 && teed.encoded == 20 && tee.missed == 15 && teed.status == VIDLANE_OK);
+    vidlane_pipeline_free(pipeline);
+}
+
 static void mistakes_are_named(void) {
     vidlane_pipeline* pipeline = (void*)&pipeline;
     const vidlane_output* file = OUTPUT(.path = "never.mp4");
@@ -339,6 +364,7 @@ int main(void) {
     outputs_change_while_it_runs();
     recordings_get_segments_sound_logs_and_live_tees();
     failures_and_aborts_are_told_apart();
+    a_packet_callback_can_fail();
     mistakes_are_named();
 
     EXPECT(warnings == 1);

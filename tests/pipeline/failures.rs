@@ -1,16 +1,18 @@
 //! An output that fails, fails alone, says why, and accounts for every frame.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
 
-use vidlane::{Codec, EngineConfig, Error, Output, Refused, Unavailable};
+use vidlane::{Codec, EngineConfig, Error, Output, Packet, Refused, Unavailable};
 
 use crate::rig::*;
 
 on_both_backends![
     a_panicking_callback_fails_its_output_alone,
     a_panicking_tee_costs_its_output_nothing,
+    a_callback_that_returns_an_error_fails_its_output_alone,
+    a_tee_that_returns_an_error_costs_its_output_nothing,
     the_feed_closes_when_the_last_output_fails,
     a_recording_is_kept_when_its_encoder_fails,
     an_encoder_that_swallows_a_picture_is_found_out,
@@ -39,6 +41,32 @@ fn a_panicking_tee_costs_its_output_nothing(config: EngineConfig) {
     assert_eq!(pipeline.finish().unwrap_err().to_string(), "a tee panicked: gone");
     assert_counts(&pipeline.stats(), 50, &[(50, 0, 0)]);
     assert_eq!(pipeline.stats().outputs[0].tees[0].missed, 50);
+}
+
+/// Fails for the sixth packet, and must get none after it.
+fn take_five(packet: &Packet) -> io::Result<()> {
+    assert!(packet.id() <= 5);
+    if packet.id() < 5 { Ok(()) } else { Err(ErrorKind::BrokenPipe.into()) }
+}
+
+fn a_callback_that_returns_an_error_fails_its_output_alone(config: EngineConfig) {
+    let outputs = [Output::try_callback(take_five).codec(Codec::Raw), Tape::default().output()];
+    let (feed, pipeline) = engine(config).pipeline(input(), outputs).unwrap();
+    (0..100).for_each(|number| push(&feed, number).unwrap());
+
+    assert!(matches!(pipeline.finish(), Err(Error::Callback { cause, .. }) if cause.kind() == ErrorKind::BrokenPipe));
+    let stats = pipeline.stats();
+    assert_counts(&stats, 100, &[(5, 0, 95), (100, 0, 0)]);
+    assert!(stats.outputs[0].error.is_some() && stats.outputs[1].error.is_none());
+}
+
+fn a_tee_that_returns_an_error_costs_its_output_nothing(config: EngineConfig) {
+    let (feed, pipeline) = engine(config).pipeline(input(), [Tape::default().output().try_tee(take_five)]).unwrap();
+    (0..50).for_each(|number| push(&feed, number).unwrap());
+
+    assert_eq!(pipeline.finish().unwrap_err().to_string(), "a packet callback failed: broken pipe");
+    assert_counts(&pipeline.stats(), 50, &[(50, 0, 0)]);
+    assert_eq!(pipeline.stats().outputs[0].tees[0].missed, 45);
 }
 
 fn the_feed_closes_when_the_last_output_fails(config: EngineConfig) {
