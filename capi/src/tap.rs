@@ -19,6 +19,7 @@ pub struct vidlane_picture {
     pub size: usize,
     /// Its frame's.
     pub id: u64,
+    /// Its frame's too, but a later field that became a picture lies halfway to the next frame, rounded down to a tick.
     pub ticks: i64,
     /// "nv12", or "p010le" at a depth of 10, unless the transform asks for more chroma.
     pub format: *const c_char,

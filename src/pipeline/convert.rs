@@ -230,11 +230,12 @@ impl ConvertStage {
                     ticket.skipped();
                     continue;
                 };
+                let moment = Moment { ticks: stamp.ticks, later: i64::from(field) * half_frame };
                 surface.stamp = stamp;
+                surface.stamp.ticks = moment.ticks.saturating_add(moment.later / 2);
                 surface.stamp.keyframe = std::mem::take(&mut outlet.owes_keyframe);
                 let _span = tracing::trace_span!("convert", frame = stamp.id, output = outlet.number).entered();
                 let picture = self.route.lane.convert(output, Window { field, ..window }, surface)?;
-                let moment = Moment { ticks: stamp.ticks, later: i64::from(field) * half_frame };
                 // The queue has room for every surface, and the encoder thread empties it to the end.
                 let _ = outlet.jobs.send(Job { picture, moment, ticket, bitrate: outlet.owes_bitrate.take() });
             }

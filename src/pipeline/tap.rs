@@ -26,6 +26,9 @@ impl ConvertedFrame {
     }
 
     /// Its frame's time, unless the clock was rebased.
+    ///
+    /// When [each field](crate::Deinterlace::Field) becomes a picture, the later lies halfway to the next frame. That
+    /// is rounded down to a tick, so the fields' times differ only on a clock that ticks at least twice a frame.
     pub fn ticks(&self) -> i64 {
         self.0.stamp.ticks
     }

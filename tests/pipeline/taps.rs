@@ -3,12 +3,13 @@
 use std::sync::mpsc;
 
 use vidlane::internal::os::Signal;
-use vidlane::{ConvertedFrame, Engine, EngineConfig, PixelFormat, Transform};
+use vidlane::{ConvertedFrame, Deinterlace, Engine, EngineConfig, FieldOrder, PixelFormat, Transform};
 
 use crate::rig::*;
 
 on_both_backends![
     a_tap_gets_each_frame_where_it_was_converted,
+    a_later_field_has_the_time_of_its_packet,
     a_stuck_tap_costs_the_recording_nothing,
     a_tap_with_room_is_no_reason_to_skip_the_recording,
     a_panicking_tap_fails_alone,
@@ -54,6 +55,22 @@ fn a_tap_gets_each_frame_where_it_was_converted(config: EngineConfig) {
     assert_eq!((frame.format(), frame.size()), (PixelFormat::Nv12, (WIDTH as u32, 33)));
     assert_eq!(rows(&engine, &frame, 1, (WIDTH, 17)), [128; WIDTH * 17]);
     assert!(frame.device_plane(2).is_none() && frame.host_plane(2).is_none());
+}
+
+fn a_later_field_has_the_time_of_its_packet(config: EngineConfig) {
+    let (tape, (give, times)) = (Tape::default(), mpsc::channel());
+    let fields = Transform::new().deinterlace(Deinterlace::Field);
+    let input = input().field_order(FieldOrder::TopFirst);
+    let (feed, pipeline) = engine(config).pipeline(input, [tape.output().transform(fields.clone())]).unwrap();
+    pipeline.add_tap(fields, move |frame| give.send((frame.id(), frame.ticks())).unwrap()).unwrap();
+    // One frame alone, as a tap may skip from its fourth picture on.
+    push(&feed, 7).unwrap();
+    pipeline.finish().unwrap();
+
+    let wanted = [(7, 7 * STEP), (7, 7 * STEP + STEP / 2)];
+    assert_eq!(times.try_iter().collect::<Vec<_>>(), wanted);
+    // Its packets count in half ticks.
+    assert!(tape.packets().iter().map(|packet| (packet.id(), packet.pts() / 2)).eq(wanted));
 }
 
 fn a_stuck_tap_costs_the_recording_nothing(config: EngineConfig) {
