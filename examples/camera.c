@@ -113,7 +113,7 @@ int main(int argc, char** argv) {
     };
     vidlane_output recording = {.size = sizeof recording, .segments = &segments, .frame_log = true};
     check(vidlane_pipeline_new(engine, &input, (const vidlane_output*[]){&recording}, 1, &app.pipeline));
-    puts(vidlane_plan(app.pipeline));
+    puts(vidlane_pipeline_plan(app.pipeline));
 
     run_camera(&app);
 

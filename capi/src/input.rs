@@ -45,7 +45,7 @@ pub struct vidlane_input {
     /// A pixel's width and height, in any unit. By default it is square.
     pub pixel_width: u32,
     pub pixel_height: u32,
-    /// "progressive", "top-first" or "bottom-first".
+    /// "progressive", "top-first" (or "tff") or "bottom-first" (or "bff").
     pub field_order: Text,
     /// "bt601", "bt709" or "bt2020". Colour that isn't stated is guessed as players do.
     pub matrix: Text,
@@ -60,14 +60,14 @@ pub struct vidlane_input {
     pub sensor: *const vidlane_sensor,
     /// How many frames may wait or be on lease. The default is 8.
     pub queue_depth: u32,
-    /// Whether a full queue drops its oldest frame, and not the one that is offered.
-    pub drop_oldest: bool,
-    /// For sound: 1 to 16 interleaved channels, of signed samples in the machine's byte order.
+    /// What a full queue loses: "drop-newest" (the default) for the frame that is offered, or "drop-oldest".
+    pub when_full: Text,
+    /// For sound: 1 to 16 interleaved channels.
     pub sound_channels: u32,
-    /// 16 or 32. The default is 16.
-    pub sound_bits: u32,
     /// Samples a second. The default is 48000.
     pub sound_rate: u32,
+    /// "s16" (the default) or "s32": signed samples in the machine's byte order.
+    pub sample_format: Text,
     /// The stride of a lease's buffer. By default its rows have no padding.
     pub lease_stride: isize,
 }
@@ -85,7 +85,9 @@ pub unsafe fn input(input: *const vidlane_input) -> Outcome<Input> {
     let fields = [
         ("progressive", FieldOrder::Progressive),
         ("top-first", FieldOrder::TopFirst),
+        ("tff", FieldOrder::TopFirst),
         ("bottom-first", FieldOrder::BottomFirst),
+        ("bff", FieldOrder::BottomFirst),
     ];
     let primaries = [
         ("bt709", Primaries::Bt709),
@@ -102,6 +104,7 @@ pub unsafe fn input(input: *const vidlane_input) -> Outcome<Input> {
         ("hlg", Transfer::Hlg),
     ];
     let sitings = [("left", Siting::Left), ("centre", Siting::Centre), ("top-left", Siting::TopLeft)];
+    let losses = [("drop-newest", WhenFull::DropNewest), ("drop-oldest", WhenFull::DropOldest)];
     Ok(Input::new(format, it.width, it.height)
         .with(fraction(it.rate_num, it.rate_den), |input, (num, den)| input.rate(num, den))
         .with(fraction(it.time_base_num, it.time_base_den), |input, (num, den)| input.time_base(num, den))
@@ -114,21 +117,18 @@ pub unsafe fn input(input: *const vidlane_input) -> Outcome<Input> {
         .with(it.siting.one_of("siting", &sitings)?, Input::siting)
         .with(set(it.lease_stride), Input::lease_stride)
         .with(set(it.queue_depth as usize), Input::queue_depth)
-        .with(it.drop_oldest.then_some(WhenFull::DropOldest), Input::when_full)
+        .with(it.when_full.one_of("when_full", &losses)?, Input::when_full)
         .with(it.sound()?, Input::sound)
         .sensor(sensor.sensor()?))
 }
 
 impl vidlane_input {
     fn sound(&self) -> Outcome<Option<SoundFormat>> {
-        let samples = match self.sound_bits {
-            0 | 16 => SampleFormat::S16,
-            32 => SampleFormat::S32,
-            bits => return Err(Failure::invalid("sound bits", format!("{bits}: it must be 16 or 32"))),
-        };
+        let formats = [("s16", SampleFormat::S16), ("s32", SampleFormat::S32)];
+        let samples = self.sample_format.one_of("sample format", &formats)?;
         let rate = set(self.sound_rate).unwrap_or(48_000);
-        let is_wanted = (self.sound_channels, self.sound_bits, self.sound_rate) != (0, 0, 0);
-        Ok(is_wanted.then(|| SoundFormat::new(samples, rate, self.sound_channels)))
+        let is_wanted = (self.sound_channels, self.sound_rate, samples) != (0, 0, None);
+        Ok(is_wanted.then(|| SoundFormat::new(samples.unwrap_or(SampleFormat::S16), rate, self.sound_channels)))
     }
 }
 

@@ -42,7 +42,7 @@ pub struct vidlane_segments {
     /// It is made if it is missing.
     pub folder: Text,
     pub name: Text,
-    /// "mp4" or "mkv".
+    /// "mp4" or "mkv" (or "matroska").
     pub format: Text,
     /// From 1 second to 6 hours. The default is a minute.
     pub seconds: f64,
@@ -68,7 +68,7 @@ pub struct vidlane_output {
     pub live_tees: *const Text,
     pub live_tee_count: usize,
     pub transform: *const vidlane_transform,
-    /// "h264" (the default, but for WebM), "hevc", "av1", "ffv1" or "raw".
+    /// "h264" (the default, but for WebM), "hevc" (or "h265"), "av1", "ffv1" or "raw" (or "rawvideo").
     pub codec: Text,
     /// "auto", "nvenc", or another name that the command's --encoder takes, such as "libx264".
     pub encoder: Text,
@@ -130,7 +130,7 @@ pub unsafe fn output(output: *const vidlane_output) -> Outcome<Output> {
     }
 
     let codecs =
-        [("h264", Codec::H264), ("hevc", Codec::Hevc), ("av1", Codec::Av1), ("ffv1", Codec::Ffv1), ("raw", Codec::Raw)];
+        [("h264", Codec::H264), ("hevc", Codec::Hevc), ("h265", Codec::Hevc), ("av1", Codec::Av1), ("ffv1", Codec::Ffv1), ("raw", Codec::Raw), ("rawvideo", Codec::Raw)];
     let presets = [("fast", Preset::Fast), ("balanced", Preset::Balanced), ("best", Preset::Best)];
     let rate_controls = [
         set(it.bitrate).map(RateControl::Bitrate),
@@ -185,7 +185,7 @@ impl vidlane_output {
 
 impl vidlane_segments {
     fn segments(&self) -> Outcome<Segments> {
-        let formats = [("mp4", SegmentFormat::Mp4), ("mkv", SegmentFormat::Matroska)];
+        let formats = [("mp4", SegmentFormat::Mp4), ("mkv", SegmentFormat::Matroska), ("matroska", SegmentFormat::Matroska)];
         Ok(Segments::new(given("segment folder", self.folder.path())?, given("segment name", self.name.get())?)
             .with(self.format.one_of("segment format", &formats)?, Segments::format)
             .with(seconds("segment length", self.seconds)?, Segments::length)

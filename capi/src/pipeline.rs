@@ -53,7 +53,7 @@ pub unsafe extern "C" fn vidlane_pipeline_new(
 
 /// [capture] The backend, conversions and encoders that it started with, and why. It lasts as long as the pipeline.
 #[unsafe(no_mangle)]
-pub extern "C" fn vidlane_plan(pipeline: Option<&vidlane_pipeline>) -> *const c_char {
+pub extern "C" fn vidlane_pipeline_plan(pipeline: Option<&vidlane_pipeline>) -> *const c_char {
     pipeline.map_or(c"".as_ptr(), |it| it.plan.as_ptr())
 }
 

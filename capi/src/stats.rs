@@ -18,7 +18,7 @@ pub struct vidlane_stats {
     pub refused_full: u64,
     pub refused_bad_frame: u64,
     pub refused_closed: u64,
-    /// Accepted frames that `drop_oldest` took out of the queue again.
+    /// Accepted frames that "drop-oldest" took out of the queue again.
     pub evicted: u64,
     /// Frames whose time repeated or stepped back, and was replaced.
     pub rebased: u64,

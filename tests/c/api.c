@@ -154,7 +154,7 @@ static void a_full_queue_drops_the_frame_that_was_chosen(bool drop_oldest) {
     sem_init(&gate, 0, 0);
     struct tape tape = {.gate = &gate};
     vidlane_pipeline* pipeline =
-        start(INPUT(NV12, .drop_oldest = drop_oldest),
+        start(INPUT(NV12, .when_full = drop_oldest ? "drop-oldest" : "drop-newest"),
               OUTPUT(.on_packet = record, .user = &tape, .codec = "raw", .buffer_bytes = VIDLANE_ZERO));
     vidlane_status last = VIDLANE_OK;
     for (int number = 0; number < MOST; number++) {
@@ -184,7 +184,7 @@ static void outputs_change_while_it_runs(void) {
     size_t clip, tap;
     vidlane_pipeline* pipeline = start(INPUT(NV12), OUTPUT(.path = "a.mkv", .on_packet = record, .user = &tape,
                                                            .bitrate = 500000, .b_frames = VIDLANE_ZERO));
-    EXPECT(strstr(vidlane_plan(pipeline), "a.mkv"));
+    EXPECT(strstr(vidlane_pipeline_plan(pipeline), "a.mkv"));
     EXPECT((vidlane_pipeline_gpu(pipeline) >= 0) == vidlane_engine_uses_gpu(engine));
     push(pipeline, 0, 10);
     OK(vidlane_add_output(
@@ -229,8 +229,8 @@ static void recordings_get_segments_sound_logs_and_live_tees(void) {
         OUTPUT(.path = "safe.mp4", .crash_safe = true),
     };
     vidlane_pipeline* pipeline;
-    OK(vidlane_pipeline_new(engine, INPUT(NV12, .rate_num = 25, .sound_channels = 3, .sound_bits = 32), outputs, 3,
-                            &pipeline));
+    OK(vidlane_pipeline_new(engine, INPUT(NV12, .rate_num = 25, .sound_channels = 3, .sample_format = "s32"), outputs,
+                            3, &pipeline));
     OK(vidlane_try_push_sound(pipeline, sound, sizeof sound, 0));
     INVALID(vidlane_try_push_sound(pipeline, NULL, sizeof sound, 0), "samples");
     for (int number = 0; number < 100; number++) {
@@ -295,6 +295,29 @@ static void a_packet_callback_can_fail(void) {
     vidlane_pipeline_free(pipeline);
 }
 
+// Whether two pipelines have the same plan. It frees them.
+static bool are_alike(vidlane_pipeline* one, vidlane_pipeline* other) {
+    const bool alike = !strcmp(vidlane_pipeline_plan(one), vidlane_pipeline_plan(other));
+    vidlane_pipeline_free(one), vidlane_pipeline_free(other);
+    return alike;
+}
+
+static vidlane_pipeline* start_with(const char* field_order, const char* codec) {
+    return start(INPUT(NV12, .field_order = field_order), OUTPUT(.on_packet = record, .codec = codec));
+}
+
+static void the_commands_words_are_understood(void) {
+    EXPECT(are_alike(start_with("tff", "rawvideo"), start_with("top-first", "raw")));
+    EXPECT(are_alike(start_with("bff", "h265"), start_with("bottom-first", "hevc")));
+    EXPECT(!are_alike(start_with("tff", "raw"), start_with("bff", "raw")));
+
+    vidlane_segments segments = {.size = sizeof segments, .folder = "words", .name = "door", .format = "matroska"};
+    vidlane_pipeline* pipeline = start(INPUT(NV12), OUTPUT(.segments = &segments));
+    push(pipeline, 0, 1);
+    vidlane_pipeline_free(pipeline);
+    EXPECT(files_like("words/door_*.mkv") == 1);
+}
+
 static void mistakes_are_named(void) {
     vidlane_pipeline* pipeline = (void*)&pipeline;
     const vidlane_output* file = OUTPUT(.path = "never.mp4");
@@ -304,8 +327,10 @@ static void mistakes_are_named(void) {
     INVALID(try_start(INPUT(NV12), NULL, &pipeline), "vidlane_output: it is NULL");
     INVALID(try_start(INPUT(NV12), file, NULL), "NULL");
     INVALID(try_start(INPUT(.format = "nv13", .width = 2, .height = 2), file, &pipeline), "nv13");
-    INVALID(try_start(INPUT(NV12, .field_order = "tff"), file, &pipeline), "progressive, top-first, bottom-first");
-    INVALID(try_start(INPUT(NV12, .sound_channels = 2, .sound_bits = 24), file, &pipeline), "16 or 32");
+    INVALID(try_start(INPUT(NV12, .field_order = "top"), file, &pipeline), "progressive, top-first, tff");
+    INVALID(try_start(INPUT(NV12, .when_full = "wait"), file, &pipeline), "drop-newest, drop-oldest");
+    INVALID(try_start(INPUT(NV12, .sound_channels = 2, .sample_format = "s24"), file, &pipeline), "s16, s32");
+    INVALID(try_start(INPUT(NV12, .sample_format = "s16"), file, &pipeline), "0 channels");
     INVALID(try_start(INPUT(NV12, .sensor = &(vidlane_sensor){.size = sizeof(vidlane_sensor), .gamma = 2}), file,
                       &pipeline),
             "Bayer");
@@ -365,6 +390,7 @@ int main(void) {
     recordings_get_segments_sound_logs_and_live_tees();
     failures_and_aborts_are_told_apart();
     a_packet_callback_can_fail();
+    the_commands_words_are_understood();
     mistakes_are_named();
 
     EXPECT(warnings == 1);
