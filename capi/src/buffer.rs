@@ -40,7 +40,7 @@ pub struct vidlane_buffer_frame {
     pub id: u64,
 }
 
-growable!(vidlane_buffer_frame);
+growable!(vidlane_buffer_frame: id);
 
 fn releaser(callback: vidlane_release_callback, user: *mut c_void) -> Outcome<impl Fn(usize) + Send + Sync> {
     let (callback, user) = (given("release callback", callback)?, User(user));

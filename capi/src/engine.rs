@@ -22,7 +22,7 @@ pub struct vidlane_engine_config {
     pub gpu_count: usize,
 }
 
-growable!(vidlane_engine_config);
+growable!(vidlane_engine_config: gpu_count);
 
 /// # Safety
 ///

@@ -31,7 +31,7 @@ pub struct vidlane_frame {
     pub id: u64,
 }
 
-growable!(vidlane_frame);
+growable!(vidlane_frame: id);
 
 /// # Safety
 ///

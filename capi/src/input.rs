@@ -72,7 +72,7 @@ pub struct vidlane_input {
     pub lease_stride: isize,
 }
 
-growable!(vidlane_sensor, vidlane_input);
+growable!(vidlane_sensor: curve, vidlane_input: lease_stride);
 
 /// # Safety
 ///

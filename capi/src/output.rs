@@ -102,7 +102,7 @@ pub struct vidlane_output {
     pub buffer_bytes: isize,
 }
 
-growable!(vidlane_segments, vidlane_output);
+growable!(vidlane_segments: max_bytes, vidlane_output: buffer_bytes);
 
 /// # Safety
 ///

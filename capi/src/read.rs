@@ -8,14 +8,14 @@ use std::{any, mem, ptr, slice};
 
 use crate::status::{Failure, Outcome};
 
-/// A struct whose first field is its size, and which may grow at its end. It must not end in padding, or a new
-/// field could leave the size as it was.
+/// A struct whose first field is its size, and which may grow at its end. A new field must start at or after the size
+/// that the struct had, on every target: older callers leave anything in their padding.
 ///
 /// # Safety
 ///
 /// It must be `repr(C)` with a `usize` first, and all zeros must be a value of it.
 pub unsafe trait Growable {
-    /// Its size in the first release. Write that down here when it gains a field.
+    /// Where the last field of its first release ends. It never changes.
     const FIRST_SIZE: usize;
 
     fn zeroed() -> Self
@@ -27,15 +27,21 @@ pub unsafe trait Growable {
     }
 }
 
+/// Takes each struct with the last field of its first release. That name stays when the struct gains fields.
 macro_rules! growable {
-    ($($name:ty),+) => {
+    ($($name:ty: $last:ident),+) => {
         // SAFETY: each starts with its size, and holds only numbers, booleans and pointers that may be null.
         $(unsafe impl $crate::read::Growable for $name {
-            const FIRST_SIZE: usize = size_of::<Self>();
+            const FIRST_SIZE: usize =
+                std::mem::offset_of!(Self, $last) + $crate::read::size_of_field(|it: &Self| &it.$last);
         })+
     };
 }
 pub(crate) use growable;
+
+pub const fn size_of_field<T, Field>(_: fn(&T) -> &Field) -> usize {
+    size_of::<Field>()
+}
 
 /// The size that a struct states, if that is possible.
 ///
@@ -199,22 +205,23 @@ mod tests {
 
     /// As if the second number had been added since the first release.
     #[repr(C)]
-    struct Grown(usize, usize, usize);
-
-    // SAFETY: it is numbers alone, the size first.
-    unsafe impl Growable for Grown {
-        const FIRST_SIZE: usize = 2 * WORD;
+    struct Grown {
+        size: usize,
+        first: usize,
+        second: usize,
     }
+
+    growable!(Grown: first);
 
     const WORD: usize = size_of::<usize>();
 
     #[test]
     fn older_and_newer_callers_are_understood() {
         // SAFETY: no size is more than the array's.
-        let fields = |words: [usize; 4]| unsafe { read(words.as_ptr().cast::<Grown>()) }.ok().map(|it| [it.1, it.2]);
+        let fields = |words: [usize; 4]| unsafe { read(words.as_ptr().cast::<Grown>()) }.ok().map(|it| [it.first, it.second]);
         assert_eq!(fields([2 * WORD, 5, 6, 7]), Some([5, 0]));
         assert_eq!(fields([4 * WORD, 5, 6, 0]), Some([5, 6]));
-        assert_eq!([fields([4 * WORD, 5, 6, 7]), fields([0, 5, 6, 7])], [None; 2]);
+        assert_eq!([fields([4 * WORD, 5, 6, 7]), fields([0, 5, 6, 7]), fields([2 * WORD - 1, 5, 6, 7])], [None; 3]);
     }
 
     #[test]
@@ -222,7 +229,7 @@ mod tests {
         for (size, wanted) in [(2 * WORD, [1, 9, 9]), (4 * WORD, [1, 2, 0])] {
             let mut words = [size, 9, 9, 9];
             // SAFETY: no size is more than the array's.
-            assert!(unsafe { write(words.as_mut_ptr().cast(), Grown(0, 1, 2)) }.is_ok());
+            assert!(unsafe { write(words.as_mut_ptr().cast(), Grown { size: 0, first: 1, second: 2 }) }.is_ok());
             assert_eq!((words[0], &words[1..]), (size, &wanted[..]));
         }
     }

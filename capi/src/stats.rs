@@ -78,7 +78,7 @@ pub struct vidlane_tee_stats {
     pub outage: *const c_char,
 }
 
-growable!(vidlane_stats, vidlane_output_stats, vidlane_tee_stats);
+growable!(vidlane_stats: output_count, vidlane_output_stats: error, vidlane_tee_stats: outage);
 
 /// Keeps strings until this thread's next call of it.
 fn keep<const N: usize>(texts: [Option<CString>; N]) -> [*const c_char; N] {

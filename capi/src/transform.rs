@@ -44,7 +44,7 @@ pub struct vidlane_transform {
     pub demosaic: Text,
 }
 
-growable!(vidlane_transform);
+growable!(vidlane_transform: demosaic);
 
 /// # Safety
 ///
