@@ -32,3 +32,7 @@ mod tap;
 mod stats;
 
 mod read;
+
+#[cfg(test)]
+#[cfg(target_pointer_width = "64")]
+mod layout;
