@@ -4,18 +4,18 @@
 
 use std::mem::offset_of;
 
-use crate::engine::{vidlane_engine_config};
-use crate::input::{vidlane_sensor, vidlane_input};
-use crate::transform::{vidlane_transform};
-use crate::output::{vidlane_packet, vidlane_segments, vidlane_output};
-use crate::feed::{vidlane_frame};
-use crate::buffer::{vidlane_buffer_frame};
-use crate::tap::{vidlane_picture};
-use crate::stats::{vidlane_stats, vidlane_output_stats, vidlane_tee_stats};
+use crate::buffer::vidlane_buffer_frame;
+use crate::engine::vidlane_engine_config;
 use crate::feed::VIDLANE_PLANES;
+use crate::feed::vidlane_frame;
+use crate::input::{vidlane_input, vidlane_sensor};
 use crate::output::VIDLANE_ZERO;
+use crate::output::{vidlane_output, vidlane_packet, vidlane_segments};
 use crate::read::{Growable, size_of_field};
+use crate::stats::{vidlane_output_stats, vidlane_stats, vidlane_tee_stats};
 use crate::status::vidlane_status::{self, *};
+use crate::tap::vidlane_picture;
+use crate::transform::vidlane_transform;
 
 /// Checks a struct's size, and the bytes that each field takes.
 macro_rules! pin {

@@ -33,7 +33,8 @@ pub struct vidlane_packet {
 ///
 /// It returns 0 for success. After anything else it is not called again, and vidlane_finish() gives
 /// VIDLANE_ERROR_OUTPUT. Its output fails, and counts that frame and the later ones as failed. A tee only misses them.
-pub type vidlane_packet_callback = Option<unsafe extern "C" fn(user: *mut c_void, packet: *const vidlane_packet) -> c_int>;
+pub type vidlane_packet_callback =
+    Option<unsafe extern "C" fn(user: *mut c_void, packet: *const vidlane_packet) -> c_int>;
 
 /// A recording in crash-safe files such as FOLDER/NAME_20260301T142500Z_000017.mp4.
 #[repr(C)]
@@ -129,8 +130,15 @@ pub unsafe fn output(output: *const vidlane_output) -> Outcome<Output> {
         output = output.tee_live(given("live tee", live_tees.get(tee).and_then(Text::get))?);
     }
 
-    let codecs =
-        [("h264", Codec::H264), ("hevc", Codec::Hevc), ("h265", Codec::Hevc), ("av1", Codec::Av1), ("ffv1", Codec::Ffv1), ("raw", Codec::Raw), ("rawvideo", Codec::Raw)];
+    let codecs = [
+        ("h264", Codec::H264),
+        ("hevc", Codec::Hevc),
+        ("h265", Codec::Hevc),
+        ("av1", Codec::Av1),
+        ("ffv1", Codec::Ffv1),
+        ("raw", Codec::Raw),
+        ("rawvideo", Codec::Raw),
+    ];
     let presets = [("fast", Preset::Fast), ("balanced", Preset::Balanced), ("best", Preset::Best)];
     let rate_controls = [
         set(it.bitrate).map(RateControl::Bitrate),
@@ -185,7 +193,8 @@ impl vidlane_output {
 
 impl vidlane_segments {
     fn segments(&self) -> Outcome<Segments> {
-        let formats = [("mp4", SegmentFormat::Mp4), ("mkv", SegmentFormat::Matroska), ("matroska", SegmentFormat::Matroska)];
+        let formats =
+            [("mp4", SegmentFormat::Mp4), ("mkv", SegmentFormat::Matroska), ("matroska", SegmentFormat::Matroska)];
         Ok(Segments::new(given("segment folder", self.folder.path())?, given("segment name", self.name.get())?)
             .with(self.format.one_of("segment format", &formats)?, Segments::format)
             .with(seconds("segment length", self.seconds)?, Segments::length)

@@ -218,7 +218,8 @@ mod tests {
     #[test]
     fn older_and_newer_callers_are_understood() {
         // SAFETY: no size is more than the array's.
-        let fields = |words: [usize; 4]| unsafe { read(words.as_ptr().cast::<Grown>()) }.ok().map(|it| [it.first, it.second]);
+        let fields =
+            |words: [usize; 4]| unsafe { read(words.as_ptr().cast::<Grown>()) }.ok().map(|it| [it.first, it.second]);
         assert_eq!(fields([2 * WORD, 5, 6, 7]), Some([5, 0]));
         assert_eq!(fields([4 * WORD, 5, 6, 0]), Some([5, 6]));
         assert_eq!([fields([4 * WORD, 5, 6, 7]), fields([0, 5, 6, 7]), fields([2 * WORD - 1, 5, 6, 7])], [None; 3]);

@@ -1,13 +1,13 @@
 //! Ordinary memory, and conversion that is done when the call returns.
 
 use std::io;
-use std::num::NonZero;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::Converter;
 use crate::error::{Error, Result};
+use crate::os;
 use crate::plan::picture::Conversion;
 use crate::stage::{Backend, Fence, Lane, Memory, Picture, PictureMut, Place};
 use crate::video::Window;
@@ -36,7 +36,7 @@ impl Backend for CpuBackend {
     }
 
     fn lane(&self, _frame_bytes: usize, outputs: &[(Conversion, Place)]) -> Result<Box<dyn Lane>> {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let cores = os::cores();
         let threads = (cores / Arc::strong_count(&self.lanes)).max(1);
         let converters = outputs.iter().map(|(conversion, _)| Converter::new(conversion, threads));
         Ok(Box::new(CpuLane { converters: converters.collect::<Result<_>>()?, _counted: self.lanes.clone() }))

@@ -19,7 +19,7 @@ pub fn check(output: &Output) -> Result<Vec<PathBuf>> {
         Destination::Callback(_) => Ok(None),
         Destination::File(path) => {
             Draft::check(path, output.overwrite)?;
-            if output.is_crash_safe() && (os::is_standard_stream(path) || (path.exists() && !path.is_file())) {
+            if output.is_crash_safe() && os::is_stream(path) {
                 return Err(Error::output(path, "a pipe or a device can't be crash-safe (name a file)"));
             }
             if output.is_crash_safe() {

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use tempfile::{NamedTempFile, PersistError};
 
-use super::{Interruptible, Signal, is_standard_stream, ordinary_permissions, sync_name};
+use super::{Interruptible, Signal, is_standard_stream, is_stream, ordinary_permissions, sync_name};
 use crate::error::{Error, Result};
 
 /// The most characters of the output's name that go into the temporary one, which must stay within 255 bytes.
@@ -58,8 +58,7 @@ impl Draft {
     pub fn create(path: &Path, overwrite: bool, stop: &Signal) -> Result<(Self, Interruptible)> {
         Self::check(path, overwrite)?;
         let open = || -> io::Result<_> {
-            let existing = fs::metadata(path).ok();
-            if is_standard_stream(path) || existing.as_ref().is_some_and(|entry| !entry.is_file()) {
+            if is_stream(path) {
                 return Ok((None, Interruptible::writer(path, stop)?));
             }
             let target = Self::resolve(path);
@@ -67,7 +66,7 @@ impl Draft {
                 .prefix(&prefix_for(&target))
                 .rand_bytes(RANDOM_LETTERS)
                 .suffix(SUFFIX)
-                .permissions(existing.map_or_else(ordinary_permissions, |entry| entry.permissions()))
+                .permissions(fs::metadata(path).map_or_else(|_| ordinary_permissions(), |entry| entry.permissions()))
                 .tempfile_in(folder_of(&target))?;
             // This tells `sweep` that the file is in use. Where locks don't work, nothing is swept.
             let _ = file.as_file().try_lock();
@@ -76,6 +75,13 @@ impl Draft {
         };
         let (pending, writer) = open().map_err(|cause| Error::writing(path, &cause))?;
         Ok((Self { path: path.to_owned(), pending, modified: None }, writer))
+    }
+
+    /// Writes and publishes a small file.
+    pub fn write_whole(path: &Path, text: &str, overwrite: bool) -> Result<()> {
+        let (mut draft, mut file) = Self::create(path, overwrite, &Signal::default())?;
+        file.write_all(text.as_bytes()).map_err(|cause| Error::writing(path, &cause))?;
+        draft.publish()
     }
 
     /// Deletes the drafts of these outputs that a killed process left behind.

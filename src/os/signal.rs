@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
@@ -44,6 +45,17 @@ impl Signal {
     /// Fails with [`Error::Aborted`] once the flag is raised.
     pub fn check(&self) -> Result<()> {
         if self.is_raised() { Err(Error::Aborted) } else { Ok(()) }
+    }
+
+    /// Returns `false` if the flag is raised, which ends the sleep.
+    pub fn sleep(&self, time: Duration) -> bool {
+        let _ = self.channel().recv_timeout(time);
+        !self.is_raised()
+    }
+
+    /// As [`sleep`](Self::sleep).
+    pub fn sleep_until(&self, deadline: Instant) -> bool {
+        self.sleep(deadline.saturating_duration_since(Instant::now()))
     }
 
     /// A channel that disconnects when the flag is raised, for `select!`.

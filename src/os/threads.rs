@@ -1,10 +1,32 @@
-//! Threads that are never left behind.
+//! Threads that are named, never left behind, and whose panics become errors.
 
 use std::ops::{Deref, DerefMut};
-use std::thread::{self, JoinHandle};
+use std::panic::{self, AssertUnwindSafe};
+use std::thread::{self, JoinHandle, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
+
+pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+    thread::Builder::new().name(name.into()).spawn(work).map_err(refused)
+}
+
+pub fn spawn_scoped<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, T>> {
+    thread::Builder::new().name(name.into()).spawn_scoped(scope, work).map_err(refused)
+}
+
+fn refused(cause: std::io::Error) -> Error {
+    Error::system("start a thread", cause)
+}
+
+/// Turns a panic into an error. Whatever `work` was changing must afterwards only be dropped.
+pub fn contain_panic<T>(place: &'static str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(Error::panic(place, &*payload)))
+}
 
 /// Dropping it waits for them all.
 #[derive(Default)]

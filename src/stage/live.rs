@@ -9,15 +9,15 @@ use parking_lot::Mutex;
 
 use super::{FileWriter, Link, Sink, Ticket, VideoStream};
 use crate::error::{Error, Result};
-use crate::os;
+use crate::os::{self, Backoff};
 use crate::video::{Packet, Sound};
 
 /// How long a peer may take to answer, or to take one packet.
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// How long it has for the last packets.
 const GRACE: Duration = Duration::from_secs(1);
-/// The first and the longest wait before another try.
-const BACK_OFF: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
 
 /// Opens a connection, whose waits must end once the patience has.
@@ -52,7 +52,7 @@ pub struct LiveSink {
     link: Link,
     connection: Option<Connection>,
     next_try: Instant,
-    back_off: Duration,
+    backoff: Backoff,
 }
 
 struct Connection {
@@ -66,8 +66,8 @@ struct Connection {
 impl LiveSink {
     /// It connects with the first packet.
     pub fn new(name: PathBuf, connect: Connect, video: &VideoStream, link: &Link) -> Self {
-        let (video, link) = (video.clone(), link.clone());
-        Self { name, connect, video, link, connection: None, next_try: Instant::now(), back_off: BACK_OFF.0 }
+        let (video, link, backoff) = (video.clone(), link.clone(), Backoff::new(FIRST_WAIT, LONGEST_WAIT));
+        Self { name, connect, video, link, connection: None, next_try: Instant::now(), backoff }
     }
 
     /// Connects on a thread that can be left behind, as nothing interrupts the look-up of a host's name.
@@ -112,14 +112,13 @@ impl LiveSink {
         if let Some(connection) = self.connection.take() {
             connection.patience.allow(Duration::ZERO);
             if connection.opened.elapsed() > TIMEOUT {
-                self.back_off = BACK_OFF.0;
+                self.backoff.reset();
             }
         }
         if !is_too_late(&self.link) {
             self.link.report_outage(error);
         }
-        self.next_try = Instant::now() + self.back_off;
-        self.back_off = BACK_OFF.1.min(2 * self.back_off);
+        self.next_try = Instant::now() + self.backoff.next_wait();
     }
 
     fn hang_up(&mut self) -> Option<Box<dyn FileWriter>> {

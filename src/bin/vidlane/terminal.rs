@@ -4,13 +4,9 @@
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
-use std::thread;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle, WeakProgressBar};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::flag;
-use signal_hook::iterator::Signals;
 use vidlane::internal::av;
 use vidlane::internal::os::{self, Signal};
 
@@ -38,7 +34,7 @@ impl Terminal {
         av::take_over_logging();
 
         let stop = Signal::default();
-        raise_on_signals(&stop).context("can't listen for Ctrl-C")?;
+        os::raise_on_termination(&stop).context("can't listen for Ctrl-C")?;
         Ok(Self { verbose: verbose > 0, quiet, stop })
     }
 
@@ -94,22 +90,6 @@ impl Write for Log {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-fn raise_on_signals(stop: &Signal) -> io::Result<()> {
-    // SIGHUP stays ignored under `nohup`.
-    let stopping = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&it| it != SIGHUP || !os::ignores_signal(it));
-    let stopping: Vec<_> = stopping.collect();
-    // A second Ctrl-C is for when stopping itself is stuck.
-    flag::register_conditional_shutdown(SIGINT, 130, stop.flag())?;
-    // Ctrl-C also kills whatever feeds our input. The flag is set in the handler itself, so that the end of that input
-    // can't get ahead of it and pass for the end of the video.
-    stopping.iter().try_for_each(|&signal| flag::register(signal, stop.flag()).map(drop))?;
-    // Once this is caught, a file that outgrows its limit is an error like any other.
-    flag::register(SIGXFSZ, Default::default())?;
-
-    let (mut signals, stop) = (Signals::new(stopping)?, stop.clone());
-    thread::Builder::new().spawn(move || signals.forever().for_each(|_| stop.raise())).map(drop)
 }
 
 /// Prints a warning or an error.

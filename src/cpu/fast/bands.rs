@@ -1,6 +1,5 @@
 //! Shares a pass out among threads, each with a band of the target's rows.
 
-use std::num::NonZero;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -8,6 +7,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::strided::Strided;
 use crate::cpu::convert::Step;
+use crate::os;
 use crate::plan::picture::Pass;
 use crate::video::{PlaneMut, PlaneShape, Planes, PlanesMut, Rows, Window};
 
@@ -17,7 +17,7 @@ const UNIT_ROWS: usize = 32;
 /// Every pipeline shares these threads, which start when they are first needed. They are not rayon's global pool, as
 /// that is the host's to configure and to keep busy.
 static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let cores = os::cores();
     let pool = ThreadPoolBuilder::new().num_threads(cores).thread_name(|_| "vidlane-rows".to_owned()).build();
     pool.inspect_err(|error| tracing::warn!("each pipeline converts on one thread, as no more would start: {error}"))
         .ok()
@@ -158,6 +158,7 @@ fn divide<W: Worker>(pool: &ThreadPool, workers: &mut [W], source: &Window<Plane
 mod tests {
     use super::*;
     use crate::config::Transform;
+    use crate::os;
     use crate::plan::picture::Conversion;
     use crate::video::{PixelFormat, Size, VideoFormat};
 

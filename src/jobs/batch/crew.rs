@@ -2,8 +2,8 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use crossbeam_channel::{Sender, bounded};
 use parking_lot::{Condvar, Mutex};
@@ -11,8 +11,8 @@ use parking_lot::{Condvar, Mutex};
 use super::{Batch, Item};
 use crate::engine::Engine;
 use crate::error::{Error, Result, Unavailable};
-use crate::jobs::transcode::{Company, Engines, Report, Targets, Transcode, cores};
-use crate::os::{Draft, Signal, contain_panic};
+use crate::jobs::transcode::{Company, Engines, Report, Targets, Transcode};
+use crate::os::{self, Draft, Signal, contain_panic};
 
 /// What is allowed for each job: enough for x264 at 2160p.
 const MEMORY_PER_JOB: u64 = 3 << 29;
@@ -45,16 +45,8 @@ pub struct Finished<'a> {
 
 /// As many jobs as there are cores, if there is the memory for them.
 pub fn default_jobs() -> usize {
-    let by_memory = available_memory().map_or(MOST_JOBS, |bytes| (bytes / MEMORY_PER_JOB) as usize);
-    cores().min(by_memory).clamp(1, MOST_JOBS)
-}
-
-/// What the system can give, within a container's limit. `None` where neither can be read.
-fn available_memory() -> Option<u64> {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let kilobytes = |line: &str| line.strip_prefix("MemAvailable:")?.split_whitespace().next()?.parse::<u64>().ok();
-    let system = read("/proc/meminfo").lines().find_map(kilobytes).map(|kilobytes| kilobytes << 10);
-    system.into_iter().chain(read("/sys/fs/cgroup/memory.max").trim().parse().ok()).min()
+    let by_memory = os::available_memory().map_or(MOST_JOBS, |bytes| (bytes / MEMORY_PER_JOB) as usize);
+    os::cores().min(by_memory).clamp(1, MOST_JOBS)
 }
 
 /// What the workers share.
@@ -101,18 +93,17 @@ impl Batch {
             let (sender, events) = bounded(crew.seats.len());
             for (number, seat) in crew.seats.iter().enumerate() {
                 let (crew, sender) = (&crew, sender.clone());
-                let worker = thread::Builder::new().name("vidlane-job".into());
                 // With fewer workers than were asked for, the batch is only slower.
-                if let Err(cause) = worker.spawn_scoped(scope, move || crew.work(seat, &sender))
+                if let Err(error) = os::spawn_scoped(scope, "vidlane-job", move || crew.work(seat, &sender))
                     && number == 0
                 {
-                    return Err(Error::system("start a thread", cause));
+                    return Err(error);
                 }
             }
             drop(sender);
             if !Engines::is_brief(total) {
                 // For the later jobs, in case the first ones are too brief to wait for it. They tell of any failure.
-                let _ = thread::Builder::new().name("vidlane-start".into()).spawn_scoped(scope, || engines.chosen());
+                let _ = os::spawn_scoped(scope, "vidlane-start", || engines.chosen());
             }
             loop {
                 match events.recv_timeout(TICK) {
@@ -177,7 +168,7 @@ impl<'a> Crew<'a> {
     fn threads_for(&self, item: &Item) -> Option<usize> {
         let jobs = self.seats.len();
         let outlasts = item.bytes.saturating_mul(jobs as u64) > self.unfinished_bytes.load(Relaxed);
-        (jobs > 1 && !outlasts).then(|| cores().div_ceil(jobs))
+        (jobs > 1 && !outlasts).then(|| os::cores().div_ceil(jobs))
     }
 
     /// Waits until an NVENC session may be free. Returns `false` once there is no more hope of one.

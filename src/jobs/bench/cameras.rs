@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::chart::{Chart, Drawing, Line, Panel};
 use super::report::{Cell, Table};
-use super::{Delivery, Fleet, Limits, Outcome, Report, Round, Session, Workload, cores};
+use super::{Delivery, Fleet, Limits, Outcome, Report, Round, Session, Workload};
 use crate::engine::Contexts;
 use crate::error::{Error, Result};
+use crate::os::cores;
 
 /// A resource that is this much used is the one that ran out.
 const SATURATED: f64 = 0.8;

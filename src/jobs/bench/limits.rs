@@ -5,12 +5,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::report::{Cell, Table};
-use super::{DRIVER_BUFFERS, Delivery, Spread, Workload, cores};
+use super::{DRIVER_BUFFERS, Delivery, Spread, Workload};
 use crate::cpu::CpuBackend;
 use crate::cpu::copy::copy_picture;
 use crate::cuda::Context;
 use crate::cuda::experiment::{End, StreamKind, Work};
 use crate::error::Result;
+use crate::os::cores;
 use crate::stage::{Backend, Place};
 use crate::video::{Layout, PixelFormat, PlaneShape, Size};
 

@@ -18,8 +18,6 @@ mod round;
 pub mod startup;
 mod workload;
 
-use std::num::NonZero;
-
 pub use figures::{Latencies, Spread};
 pub use fleet::Fleet;
 pub use limits::Limits;
@@ -48,8 +46,4 @@ impl Session<'_> {
         (self.progress)(done, next);
         self.stop.check()
     }
-}
-
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
 }

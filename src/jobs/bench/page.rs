@@ -2,13 +2,12 @@
 
 use std::fmt::Write as _;
 use std::fs;
-use std::io::Write as _;
 use std::path::{Path, PathBuf};
 
 use super::Report;
 use super::report::Table;
 use crate::error::{Error, Result};
-use crate::os::{Draft, Signal};
+use crate::os::Draft;
 
 const STYLE: &str = "\
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1a1a1a }
@@ -36,9 +35,7 @@ impl Report {
     pub fn write_to(&self, folder: &Path) -> Result<PathBuf> {
         let write = |name: String, text: &str| {
             let path = folder.join(name);
-            let (mut draft, mut file) = Draft::create(&path, true, &Signal::default())?;
-            file.write_all(text.as_bytes()).map_err(|cause| Error::writing(&path, &cause))?;
-            draft.publish().map(|()| path)
+            Draft::write_whole(&path, text, true).map(|()| path)
         };
         let plots: Vec<_> = self.charts.iter().map(|chart| chart.to_svg()).collect();
         for (chart, svg) in self.charts.iter().zip(&plots) {

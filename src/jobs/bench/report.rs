@@ -5,8 +5,8 @@ use std::fmt;
 use serde_json::{Map, Value, json};
 
 use super::chart::Chart;
-use super::cores;
 use crate::engine::Engine;
+use crate::os;
 
 /// What a benchmark found.
 pub struct Report {
@@ -41,7 +41,7 @@ pub enum Cell {
 
 impl Report {
     pub(super) fn new(name: &'static str, engine: &Engine) -> Self {
-        let machine = format!("{} cores, {}", cores(), crate::os::system_name());
+        let machine = format!("{} cores, {}", os::cores(), os::system_name());
         let mut setting = vec![("backend", engine.to_string()), ("machine", machine)];
         setting.extend(crate::os::nvidia_driver_release().map(|release| ("driver", release)));
         Self { name, setting, tables: Vec::new(), charts: Vec::new(), notes: Vec::new(), verdict: String::new() }

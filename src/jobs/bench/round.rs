@@ -89,12 +89,9 @@ impl Fleet {
         let schedule = Schedule { start, opens, closes: opens + round.window.as_nanos() as i64, period };
 
         let (sent, cores) = thread::scope(|scope| {
-            let start_camera = |camera| {
-                let thread = thread::Builder::new().name("camera".into());
-                thread.spawn_scoped(scope, move || film(camera, round.delivery, schedule, stop))
-            };
-            let threads = cameras.iter().map(start_camera).collect::<Result<Vec<_>, _>>();
-            let threads = threads.map_err(|cause| Error::system("start a camera's thread", cause))?;
+            let start_camera =
+                |camera| os::spawn_scoped(scope, "camera", move || film(camera, round.delivery, schedule, stop));
+            let threads = cameras.iter().map(start_camera).collect::<Result<Vec<_>>>()?;
             let [(opened, before), (closed, after)] = [schedule.opens, schedule.closes].map(|time| {
                 sleep_until(time, stop);
                 (now(), os::cpu_time())

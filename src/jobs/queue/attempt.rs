@@ -1,6 +1,5 @@
 //! One try at one job: from its message to published files.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use crate::av;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::jobs::transcode::{Report, Settings, Targets, Transcode};
-use crate::os::Signal;
+use crate::os::{self, Signal};
 
 /// How often a running attempt looks whether a later one has taken over.
 const GLANCE: Duration = Duration::from_secs(1);
@@ -127,8 +126,7 @@ impl<'a> Attempt<'a> {
         for (path, place) in self.targets.files().zip(&self.places) {
             self.staging.publish(path, place, self.settings.overwrite)?;
         }
-        let folder = self.places[0].parent().map(File::open);
-        let _ = folder.map(|folder| folder?.sync_all());
+        os::sync_name(&self.places[0]);
         Ok(())
     }
 

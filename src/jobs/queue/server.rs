@@ -1,7 +1,6 @@
 //! The queue as the server holds it: three streams, behind calls that block and that outlast a lost connection.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
@@ -85,7 +84,7 @@ impl Queue {
                     if !was_troubled {
                         tracing::warn!("{error}; trying again");
                     }
-                    thread::sleep(RETRY);
+                    self.stop.sleep(RETRY);
                     // The server may have come back empty.
                     let _ = self.ask(async { Ok(make_streams(&self.context).await?) });
                 }

@@ -1,7 +1,6 @@
 //! Puts jobs on the queue, and follows their outcomes.
 
 use std::collections::HashSet;
-use std::thread;
 use std::time::Duration;
 
 use async_nats::jetstream::message::PublishMessage;
@@ -83,7 +82,7 @@ impl<'a> Submission<'a> {
             match self.queue.insist(async || self.read_record().await)? {
                 News::Ended(number, outcome) if running.remove(&number) => tell(*outcome),
                 News::Ended(..) | News::Other => {}
-                News::None => thread::sleep(POLL),
+                News::None => _ = self.queue.stop.sleep(POLL),
                 News::Wiped => return Err(self.queue.access.failure(WIPED)),
             }
         }

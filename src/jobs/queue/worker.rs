@@ -16,7 +16,7 @@ use super::{Job, Outcome, Queue, Roots};
 use crate::av;
 use crate::engine::{BackendChoice, Engine, EngineConfig};
 use crate::error::{Error, Result, Unavailable};
-use crate::jobs::transcode::{Company, Settings, cores};
+use crate::jobs::transcode::{Company, Settings};
 use crate::os::{self, Signal, contain_panic};
 
 const CUDA_OUT_OF_MEMORY: u32 = 2;
@@ -92,8 +92,7 @@ impl Worker<'_> {
                     let ending = contain_panic("a job", || self.work(claim, is_alone, &stop, floor));
                     let _ = end.send((number, ending.unwrap_or(Ending::Nothing)));
                 };
-                let thread = thread::Builder::new().name("vidlane-job".into()).spawn_scoped(scope, work);
-                thread.map_err(|cause| Error::system("start a thread", cause))?;
+                os::spawn_scoped(scope, "vidlane-job", work)?;
                 crew.wait_for_room(if is_suspect { 1 } else { self.seats });
                 Ok(())
             };
@@ -164,7 +163,7 @@ impl Worker<'_> {
     ) -> Result<Progress> {
         let mut attempt = Attempt::new(job, &claim.name, self)?;
         // As in a batch, jobs side by side use the cores better than a codec's own threads do.
-        attempt.settings.encoding.threads = shares_cores.then(|| cores().div_ceil(self.seats));
+        attempt.settings.encoding.threads = shares_cores.then(|| os::cores().div_ceil(self.seats));
         attempt.settings.encoding.waits_for_session = true;
         let others = if shares_cores { self.seats - 1 } else { 0 };
         attempt.settings.company = Company { others, work_ahead: claim.backlog as f64 / self.seats as f64 };

@@ -1,7 +1,6 @@
 //! Chooses between NVDEC and the CPU.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use super::{Settings, Targets};
@@ -10,6 +9,7 @@ use crate::config::{Codec, Input};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::nvdec::{Format, Nvdec, OPENING, Session, Setback, Standard, Terms};
+use crate::os::cores;
 use crate::plan::placement::Demand;
 use crate::plan::{Container, candidates};
 use crate::video::{MAX_SIDE, PixelFormat, Rational, Size};
@@ -90,10 +90,6 @@ pub fn accelerator(
         }
         _ => Ok(None),
     }
-}
-
-pub fn cores() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// When NVDEC is the faster. `None` if not even a decoder that is ready would be.

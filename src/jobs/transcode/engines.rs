@@ -2,10 +2,11 @@
 
 use std::sync::OnceLock;
 
-use super::{DecoderChoice, Settings, cores};
+use super::{DecoderChoice, Settings};
 use crate::config::EncoderChoice;
 use crate::engine::{BackendChoice, Engine, EngineConfig};
 use crate::error::Result;
+use crate::os::cores;
 
 /// For each core, the input that it gets through before the GPU would have repaid its start.
 const BRIEF_JOB: u64 = 2 << 20;

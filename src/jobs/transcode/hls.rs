@@ -1,12 +1,11 @@
 //! Writes HLS playlists (RFC 8216) for finished renditions. Each is one file, and its segments are ranges of its bytes.
 
-use std::io::Write;
 use std::path::Path;
 
 use super::Targets;
 use super::fragments::{Fragment, Fragmented};
 use crate::error::{Error, Result};
-use crate::os::{Draft, Signal};
+use crate::os::Draft;
 
 const PREAMBLE: &str = "#EXTM3U\n#EXT-X-VERSION:7\n#EXT-X-INDEPENDENT-SEGMENTS\n";
 
@@ -16,10 +15,10 @@ pub fn write_playlists(targets: &Targets, overwrite: bool) -> Result<()> {
     let mut master = PREAMBLE.to_owned();
     for (path, playlist) in targets.renditions.iter().filter_map(|it| Some((&it.path, it.playlist.as_ref()?))) {
         let media = Fragmented::read(path).map_err(|cause| Error::input(path, cause.to_string()))?;
-        publish(playlist, &media_playlist(&media.fragments, &name_of(path)), overwrite)?;
+        Draft::write_whole(playlist, &media_playlist(&media.fragments, &name_of(path)), overwrite)?;
         master += &format!("#EXT-X-STREAM-INF:{}\n{}\n", attributes(&media), name_of(playlist));
     }
-    publish(master_path, &master, overwrite)
+    Draft::write_whole(master_path, &master, overwrite)
 }
 
 fn media_playlist(fragments: &[Fragment], name: &str) -> String {
@@ -61,10 +60,4 @@ fn attributes(Fragmented { size, codecs, video_range, fragments }: &Fragmented) 
 
 fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-fn publish(path: &Path, text: &str, overwrite: bool) -> Result<()> {
-    let (mut draft, mut file) = Draft::create(path, overwrite, &Signal::default())?;
-    file.write_all(text.as_bytes()).map_err(|cause| Error::writing(path, &cause))?;
-    draft.publish()
 }

@@ -14,7 +14,6 @@ mod targets;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub(super) use decoding::cores;
 pub use decoding::{Company, DecoderChoice};
 pub use engines::Engines;
 pub use raw::RawFormat;

@@ -61,7 +61,7 @@ impl Targets {
 
     /// Whether the output is a pipe or a device, which can't be rewound.
     pub fn is_pipe(&self) -> bool {
-        self.files().any(|path| os::is_standard_stream(path) || (path.exists() && !path.is_file()))
+        self.files().any(os::is_stream)
     }
 
     /// Fails if any of them is the input.

@@ -15,9 +15,6 @@ use crate::gpu_args::{GpuArgs, test_fault};
 use crate::terminal::{self, Terminal};
 use crate::values::{self, BACKENDS, one_of};
 
-/// Set in each life but the first.
-const RESTARTED: &str = "VIDLANE_RESTARTED";
-
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   vidlane worker --queue nats://hub:4222 --root /nas
@@ -78,7 +75,7 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     {
         Err(fault @ Error::GpuFault { .. }) => {
             terminal::complain("warning", &format!("{fault}; restarting"));
-            Err(os::restart(RESTARTED, "1")).context("can't restart")
+            Err(os::restart(&[])).context("can't restart")
         }
         outcome => Ok(outcome?),
     }

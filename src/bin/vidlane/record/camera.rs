@@ -3,18 +3,17 @@
 use std::time::Duration;
 
 use vidlane::Error;
-use vidlane::internal::os;
+use vidlane::internal::os::{self, Backoff};
 
-use super::backoff::Backoff;
-use super::heap;
 use super::source::{Source, Stage};
 
+const FIRST_WAIT: Duration = Duration::from_millis(100);
 /// Short enough for a camera that returns to be recording again within 5 seconds.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// Returns once the source has ended or is stopped, with the error if the last file could not be finished.
 pub fn run(source: &Source, mut stage: Stage<'_>) -> Option<Error> {
-    let (status, mut backoff) = (stage.recording.status, Backoff::up_to(LONGEST_WAIT));
+    let (status, mut backoff) = (stage.recording.status, Backoff::new(FIRST_WAIT, LONGEST_WAIT));
     loop {
         let played = os::contain_panic("a camera's thread", || Ok(source.play(&mut stage)));
         let Err(why) = played.unwrap_or_else(|panic| Err(panic.to_string())) else { break };
@@ -27,10 +26,9 @@ pub fn run(source: &Source, mut stage: Stage<'_>) -> Option<Error> {
         });
         if gave_frames {
             backoff.reset();
-            heap::trim();
+            os::trim_heap();
         }
-        let _ = stage.stop.channel().recv_timeout(backoff.next());
-        if stage.stop.is_raised() {
+        if !stage.stop.sleep(backoff.next_wait()) {
             break;
         }
     }

@@ -3,9 +3,7 @@
 //! Each camera has a thread (`camera`) that plays its `source` into its `recording`, and notes what happens in its
 //! `status`. The main thread only watches, and restarts the process after a GPU fault.
 
-mod backoff;
 mod camera;
-mod heap;
 mod patience;
 mod recording;
 mod restart;
@@ -111,22 +109,19 @@ fn try_out(camera: &CameraSettings, engine: &Engine, args: &Args) -> Result<()> 
 impl Recorder<'_> {
     /// Returns what went wrong in finishing each camera's last file.
     fn record<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Result<Vec<Option<Error>>> {
-        let named = |name: &str| thread::Builder::new().name(name.into());
-        named("vidlane-stop").spawn_scoped(scope, || self.stop_when_due()).context("can't start a thread")?;
-        named("vidlane-expire").spawn_scoped(scope, || self.expire_the_absent()).context("can't start a thread")?;
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        let decoder_threads = (cores / self.statuses.len()).clamp(1, 4);
+        os::spawn_scoped(scope, "vidlane-stop", || self.stop_when_due())?;
+        os::spawn_scoped(scope, "vidlane-expire", || self.expire_the_absent())?;
+        let decoder_threads = (os::cores() / self.statuses.len()).clamp(1, 4);
         let start = |(camera, status): (&'scope CameraSettings, &'scope Status)| {
             let recording = Recording::new(camera, self.engine, status, &self.alarm);
             let stage = Stage { recording, clock: Clock::default(), stop: &self.stop, decoder_threads };
-            named("vidlane-camera").spawn_scoped(scope, move || camera::run(&camera.source, stage))
+            os::spawn_scoped(scope, "vidlane-camera", move || camera::run(&camera.source, stage))
         };
-        let threads = self.settings.cameras.iter().zip(&*self.statuses).map(start).collect::<Result<Vec<_>, _>>();
-        let threads = threads.context("can't start a thread")?;
+        let threads = self.settings.cameras.iter().zip(&*self.statuses).map(start).collect::<Result<Vec<_>, _>>()?;
 
         self.watch(&threads);
         if let Some(fault) = self.alarm.fault() {
-            let _ = self.terminal.stop.channel().recv_deadline(self.started + SHORTEST_LIFE);
+            self.terminal.stop.sleep_until(self.started + SHORTEST_LIFE);
             let goes_on = !self.terminal.stop.is_raised() && self.time_left().is_none_or(|left| !left.is_zero());
             if goes_on || !threads.iter().all(ScopedJoinHandle::is_finished) {
                 self.leave(fault, goes_on);
@@ -162,7 +157,7 @@ impl Recorder<'_> {
     fn expire_the_absent(&self) {
         let ages = self.settings.cameras.iter().filter_map(|camera| camera.options.files.max_age);
         let Some(interval) = ages.min().map(|age| age.clamp(TICK, EXPIRY_INTERVAL)) else { return };
-        while self.stop.channel().recv_timeout(interval).is_err_and(|why| why.is_timeout()) {
+        while self.stop.sleep(interval) {
             for (camera, status) in self.settings.cameras.iter().zip(&*self.statuses) {
                 let _starting = status.starting.lock();
                 if camera.options.files.max_age.is_some() && !status.report().has_pipeline {

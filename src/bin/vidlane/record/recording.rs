@@ -4,13 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use vidlane::internal::os::Backoff;
 use vidlane::{Engine, Error, Feed, Frame, Input, Output, Pipeline, PixelFormat, Refused, Segments, SoundFormat};
 
-use super::backoff::Backoff;
 use super::patience::Patience;
 use super::restart::Alarm;
 use super::settings::CameraSettings;
 use super::status::{Loss, Status};
+
+const FIRST_WAIT: Duration = Duration::from_millis(100);
 
 /// About so many frames come in so many seconds.
 #[derive(Clone, Copy)]
@@ -51,7 +53,7 @@ struct Running {
 impl<'a> Recording<'a> {
     pub fn new(camera: &'a CameraSettings, engine: &'a Engine, status: &'a Status, alarm: &'a Alarm) -> Self {
         let (patience, backoff, next_try) =
-            (Patience::default(), Backoff::up_to(Duration::from_secs(10)), Instant::now());
+            (Patience::default(), Backoff::new(FIRST_WAIT, Duration::from_secs(10)), Instant::now());
         Self { status, camera, engine, alarm, running: None, sound: None, next_id: 0, patience, backoff, next_try }
     }
 
@@ -73,7 +75,7 @@ impl<'a> Recording<'a> {
             report.latest_frame = Some(Instant::now());
         });
         while self.running.is_none() && matches!(wait, Wait::Always) && !self.alarm.stop.is_raised() {
-            let _ = self.alarm.stop.channel().recv_deadline(self.next_try);
+            self.alarm.stop.sleep_until(self.next_try);
             self.make_ready(&input, rate);
         }
         let Some(Running { feed, .. }) = &self.running else { return self.status.lose(Loss::NoPipeline, 1) };
@@ -146,7 +148,7 @@ impl<'a> Recording<'a> {
 
     fn fail(&mut self, error: &Error) {
         self.status.update(|report| (report.failures, report.failure) = (report.failures + 1, Some(error.to_string())));
-        self.next_try = Instant::now() + self.backoff.next();
+        self.next_try = Instant::now() + self.backoff.next_wait();
         // No pipeline in this process will work again.
         if matches!(error, Error::GpuFault { .. }) {
             self.alarm.raise(error);

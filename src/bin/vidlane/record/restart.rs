@@ -50,7 +50,7 @@ pub fn bookmark(camera: usize) -> u64 {
 pub fn exec(time_so_far: Duration, bookmarks: impl Iterator<Item = u64>) -> anyhow::Error {
     let numbers = [count() + 1, time_so_far.as_millis() as u64].into_iter().chain(bookmarks);
     let legacy: Vec<_> = numbers.map(|number| number.to_string()).collect();
-    anyhow!("can't restart: {}", os::restart(LEGACY, &legacy.join(" ")))
+    anyhow!("can't restart: {}", os::restart(&[(LEGACY, &legacy.join(" "))]))
 }
 
 fn inherited(place: usize) -> u64 {

@@ -115,7 +115,7 @@ impl Contender {
         let (counts, done) = ((0..streams).map(|_| AtomicU64::new(0)).collect::<Vec<_>>(), Signal::default());
         let run = |count: &AtomicU64| {
             course.backend.adopt_thread()?;
-            let threads = (streams > 1).then(|| super::cores().div_ceil(streams));
+            let threads = (streams > 1).then(|| os::cores().div_ceil(streams));
             let (mut encoder, mut coded) = (self.open(course, qp, threads, 1)?, Vec::new());
             (0..).take_while(|_| !done.is_raised()).try_for_each(|index| {
                 encoder.encode(there_and_back(&course.pictures, index as usize).clone(), index, false, &mut coded)?;
@@ -123,7 +123,6 @@ impl Contender {
                 Ok(())
             })
         };
-        let pause = |time| stop.channel().recv_timeout(time);
         let sample = || (Instant::now(), os::cpu_time(), counts.iter().map(|count| count.load(Relaxed)).sum::<u64>());
         thread::scope(|scope| {
             let threads: Vec<_> = counts.iter().map(|count| scope.spawn(|| run(count))).collect();
@@ -131,11 +130,11 @@ impl Contender {
                 && !threads.iter().any(|thread| thread.is_finished())
                 && !stop.is_raised()
             {
-                let _ = pause(Duration::from_millis(10));
+                stop.sleep(Duration::from_millis(10));
             }
-            let _ = pause(window / 8);
+            stop.sleep(window / 8);
             let (start, cpu_before, before) = sample();
-            let _ = pause(window);
+            stop.sleep(window);
             let (end, cpu_after, after) = sample();
             done.raise();
             threads.into_iter().try_for_each(|thread| {

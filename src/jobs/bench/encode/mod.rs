@@ -19,12 +19,13 @@ use self::contender::{RATE, Speed};
 use self::curve::Curve;
 use super::chart::{Chart, Drawing, Point};
 use super::report::{Cell, Table};
-use super::{Latencies, Report, Session, cores};
+use super::{Latencies, Report, Session};
 use crate::config::Preset;
 use crate::cpu::CpuBackend;
 use crate::engine::{Contexts, Engine};
 use crate::error::{Error, Result};
 use crate::os::Signal;
+use crate::os::cores;
 use crate::stage::Backend;
 use crate::video::{PixelFormat, Size};
 

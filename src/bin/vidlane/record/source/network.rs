@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use vidlane::internal::av::live::{Coded, Connection, PictureDecoder, Protocol, SoundDecoder};
-use vidlane::internal::os::Signal;
+use vidlane::internal::os::{self, Signal};
 use vidlane::internal::video::Rational;
 use vidlane::{SampleFormat, SoundFormat};
 
@@ -76,9 +76,8 @@ impl Network {
         let (stop, gaps) = (stage.stop, (self.protocol != Protocol::MjpegOverHttp).then(Gaps::default));
         thread::scope(|scope| {
             let (sender, packets) = crossbeam_channel::bounded(BACKLOG);
-            let reader = thread::Builder::new().name("vidlane-read".into());
-            let reader = reader.spawn_scoped(scope, move || read(connection, &sender, stop));
-            let reader = reader.map_err(|cause| format!("can't start a thread: {cause}"))?;
+            let reader = os::spawn_scoped(scope, "vidlane-read", move || read(connection, &sender, stop));
+            let reader = reader.map_err(|error| error.to_string())?;
 
             let (opening, measured) = opening(&packets);
             let rate = self.rate.unwrap_or(measured);

@@ -72,7 +72,7 @@ impl Pattern {
             let own = step.rescale(number, MICROS);
             let due = start + Duration::from_micros(own as u64);
             if self.is_paced {
-                let _ = stop.channel().recv_deadline(due);
+                stop.sleep_until(due);
             }
             if stop.is_raised() {
                 break;

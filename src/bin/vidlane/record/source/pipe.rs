@@ -4,7 +4,6 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Mode, OFlags};
 use vidlane::internal::os::{self, Interruptible};
 use vidlane::internal::v4l2::Coding;
 use vidlane::internal::video::{Layout, MAX_SIDE, Rational};
@@ -92,9 +91,7 @@ impl Pipe {
             status.update(|report| report.bookmark = (self.frame_bytes - read) as u64);
         }
         if !os::is_standard_stream(&self.path) {
-            // This reader outlasts `exec`, so the writer never finds the pipe broken.
-            let _ =
-                rustix::fs::open(&self.path, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).map(std::mem::forget);
+            os::hold_pipe_open(&self.path);
         }
     }
 }

@@ -2,25 +2,24 @@
 
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(100);
-
 /// Doubles with each try, up to a limit.
 pub struct Backoff {
+    first: Duration,
     next: Duration,
     longest: Duration,
 }
 
 impl Backoff {
-    pub fn up_to(longest: Duration) -> Self {
-        Self { next: FIRST, longest }
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        Self { first, next: first, longest }
     }
 
-    pub fn next(&mut self) -> Duration {
+    pub fn next_wait(&mut self) -> Duration {
         let doubled = self.longest.min(2 * self.next);
         std::mem::replace(&mut self.next, doubled)
     }
 
     pub fn reset(&mut self) {
-        self.next = FIRST;
+        self.next = self.first;
     }
 }
