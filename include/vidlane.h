@@ -7,6 +7,10 @@
  * always mean the default. Later versions add fields only at the end, so a program keeps working with them. Nothing
  * that a struct points to is used after the call, other than callbacks and their `user` pointers.
  *
+ * The library may be older than this header. Before reading a field that was added to vidlane_packet or vidlane_picture
+ * after version 0.1.0, check that the struct's `size` reaches its end. In the counts, `size` stays as you set it, and a
+ * field that the library lacks is 0.
+ *
  * Threads. Any thread may call any function, with or without a CUDA context of its own, which is left as it was. Calls
  * may overlap, except that nothing may use a handle while it is freed, and that a lease is for one thread at a time.
  * Each function is marked as one of these:
@@ -28,7 +32,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// Asks for a real 0, in the fields where 0 would mean the default.
+// Asks for a real 0 where 0 would mean the default. Only the fields that name it take it.
 #define VIDLANE_ZERO -1
 
 // The length of the arrays that have an entry for each plane.
@@ -41,7 +45,7 @@ typedef enum {
     VIDLANE_FULL = 1,
     // A frame was refused and counted, as it doesn't fit the input's format and size.
     VIDLANE_BAD_FRAME = 2,
-    // A frame was refused and counted, as the pipeline has ended. vidlane_finish() tells why.
+    // The pipeline has ended, and vidlane_finish() tells why. A frame that was offered is refused and counted.
     VIDLANE_CLOSED = 3,
     // An argument or a setting is wrong.
     VIDLANE_ERROR_CONFIG = 4,
@@ -52,7 +56,7 @@ typedef enum {
     // A kernel crashed or the GPU failed. CUDA won't work again in this process: finish the pipelines, and exec().
     VIDLANE_ERROR_GPU_FAULT = 7,
     VIDLANE_ERROR_ENCODER = 8,
-    // A file or a live address can't be written.
+    // A file or a live address can't be written, or a packet callback has failed.
     VIDLANE_ERROR_OUTPUT = 9,
     // The system refused a thread or memory.
     VIDLANE_ERROR_SYSTEM = 10,
@@ -60,6 +64,10 @@ typedef enum {
     VIDLANE_ERROR_PANIC = 11,
     VIDLANE_ERROR_ABORTED = 12,
     VIDLANE_ERROR_OTHER = 13,
+    // No GPU has room just now, or NVENC has no session left. Try again later, such as when a pipeline has been freed.
+    VIDLANE_ERROR_BUSY = 14,
+    // Never returned. It keeps this type 32 bits wide, and later errors within its range in C++.
+    VIDLANE_STATUS_MAX = 2147483647,
 } vidlane_status;
 
 // Memory of the caller's, from which frames are read with no copy. It serves any of its engine's pipelines.
@@ -86,8 +94,9 @@ typedef struct {
     size_t size;
     // Where frames are converted: "auto" (the GPU if one works), "gpu" or "cpu".
     vidlane_string backend;
-    // How much of closed pipelines' GPU memory is kept for new ones, and as much again pinned. The default is 1 GiB.
-    size_t cache_bytes;
+    // How much of closed pipelines' GPU memory is kept for new ones, and as much again pinned, or VIDLANE_ZERO.
+    // The default is 1 GiB.
+    ptrdiff_t cache_bytes;
     // The GPUs that may be used, by CUDA's numbers. By default all may, and each pipeline goes to the least loaded.
     const uint32_t *gpus;
     size_t gpu_count;
@@ -124,7 +133,7 @@ typedef struct {
     // A pixel's width and height, in any unit. By default it is square.
     uint32_t pixel_width;
     uint32_t pixel_height;
-    // "progressive", "top-first" or "bottom-first".
+    // "progressive", "top-first" (or "tff") or "bottom-first" (or "bff").
     vidlane_string field_order;
     // "bt601", "bt709" or "bt2020". Colour that isn't stated is guessed as players do.
     vidlane_string matrix;
@@ -139,14 +148,14 @@ typedef struct {
     const vidlane_sensor *sensor;
     // How many frames may wait or be on lease. The default is 8.
     uint32_t queue_depth;
-    // Whether a full queue drops its oldest frame, and not the one that is offered.
-    bool drop_oldest;
-    // For sound: 1 to 16 interleaved channels, of signed samples in the machine's byte order.
+    // What a full queue loses: "drop-newest" (the default) for the frame that is offered, or "drop-oldest".
+    vidlane_string when_full;
+    // For sound: 1 to 16 interleaved channels.
     uint32_t sound_channels;
-    // 16 or 32. The default is 16.
-    uint32_t sound_bits;
     // Samples a second. The default is 48000.
     uint32_t sound_rate;
+    // "s16" (the default) or "s32": signed samples in the machine's byte order.
+    vidlane_string sample_format;
     // The stride of a lease's buffer. By default its rows have no padding.
     ptrdiff_t lease_stride;
 } vidlane_input;
@@ -157,7 +166,7 @@ typedef struct {
     // It is made if it is missing.
     vidlane_string folder;
     vidlane_string name;
-    // "mp4" or "mkv".
+    // "mp4" or "mkv" (or "matroska").
     vidlane_string format;
     // From 1 second to 6 hours. The default is a minute.
     double seconds;
@@ -183,7 +192,10 @@ typedef struct {
 } vidlane_packet;
 
 // Packets come in decoding order, and last until this returns.
-typedef void (*vidlane_packet_callback)(void *user, const vidlane_packet *packet);
+//
+// It returns 0 for success. After anything else it is not called again, and vidlane_finish() gives
+// VIDLANE_ERROR_OUTPUT. Its output fails, and counts that frame and the later ones as failed. A tee only misses them.
+typedef int (*vidlane_packet_callback)(void *user, const vidlane_packet *packet);
 
 // What is done to the picture: it is deinterlaced, cropped, rotated, flipped and then scaled.
 typedef struct {
@@ -238,7 +250,7 @@ typedef struct {
     const vidlane_string *live_tees;
     size_t live_tee_count;
     const vidlane_transform *transform;
-    // "h264" (the default, but for WebM), "hevc", "av1", "ffv1" or "raw".
+    // "h264" (the default, but for WebM), "hevc" (or "h265"), "av1", "ffv1" or "raw" (or "rawvideo").
     vidlane_string codec;
     // "auto", "nvenc", or another name that the command's --encoder takes, such as "libx264".
     vidlane_string encoder;
@@ -267,8 +279,9 @@ typedef struct {
     // Numbers of frames, or VIDLANE_ZERO. By default the preset decides.
     int32_t b_frames;
     int32_t lookahead;
-    // How many bytes of packets may wait for a slow disk or callback. The default is 32 MiB.
-    size_t buffer_bytes;
+    // How many bytes of packets may wait for a slow disk or callback, or VIDLANE_ZERO for one packet at a time. The
+    // default is 32 MiB.
+    ptrdiff_t buffer_bytes;
 } vidlane_output;
 
 // A frame to be copied.
@@ -317,6 +330,7 @@ typedef struct {
     size_t size;
     // Its frame's.
     uint64_t id;
+    // Its frame's too, but a later field that became a picture lies halfway to the next frame, rounded down to a tick.
     int64_t ticks;
     // "nv12", or "p010le" at a depth of 10, unless the transform asks for more chroma.
     const char *format;
@@ -343,7 +357,7 @@ typedef struct {
     uint64_t refused_full;
     uint64_t refused_bad_frame;
     uint64_t refused_closed;
-    // Accepted frames that `drop_oldest` took out of the queue again.
+    // Accepted frames that "drop-oldest" took out of the queue again.
     uint64_t evicted;
     // Frames whose time repeated or stepped back, and was replaced.
     uint64_t rebased;
@@ -439,7 +453,7 @@ vidlane_status vidlane_pipeline_new(const vidlane_engine *engine,
                                     vidlane_pipeline **pipeline);
 
 // [capture] The backend, conversions and encoders that it started with, and why. It lasts as long as the pipeline.
-const char *vidlane_plan(const vidlane_pipeline *pipeline);
+const char *vidlane_pipeline_plan(const vidlane_pipeline *pipeline);
 
 // [capture] The number of the GPU that it was placed on, where its taps' pictures are, or -1 on the CPU.
 int32_t vidlane_pipeline_gpu(const vidlane_pipeline *pipeline);

@@ -6,11 +6,9 @@ use std::mem::offset_of;
 
 use crate::buffer::vidlane_buffer_frame;
 use crate::engine::vidlane_engine_config;
-use crate::feed::VIDLANE_PLANES;
-use crate::feed::vidlane_frame;
+use crate::feed::{VIDLANE_PLANES, vidlane_frame};
 use crate::input::{vidlane_input, vidlane_sensor};
-use crate::output::VIDLANE_ZERO;
-use crate::output::{vidlane_output, vidlane_packet, vidlane_segments};
+use crate::output::{VIDLANE_ZERO, vidlane_output, vidlane_packet, vidlane_segments};
 use crate::read::{Growable, size_of_field};
 use crate::stats::{vidlane_output_stats, vidlane_stats, vidlane_tee_stats};
 use crate::status::vidlane_status::{self, *};

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char};
 use std::panic::{self, AssertUnwindSafe};
 
-use vidlane::{Error, Refused, Unavailable};
+use vidlane::{Error, Refused};
 
 /// How a call went. Later versions may add errors.
 #[repr(C)]
@@ -38,6 +38,7 @@ pub enum vidlane_status {
     /// No GPU has room just now, or NVENC has no session left. Try again later, such as when a pipeline has been freed.
     VIDLANE_ERROR_BUSY = 14,
     /// Never returned. It keeps this type 32 bits wide, and later errors within its range in C++.
+    #[allow(dead_code, reason = "it is for C")]
     VIDLANE_STATUS_MAX = 0x7fffffff,
 }
 
@@ -71,8 +72,8 @@ impl From<Error> for Failure {
 
 pub fn status_of(error: &Error) -> vidlane_status {
     match error {
+        _ if error.shortage().is_some() => VIDLANE_ERROR_BUSY,
         Error::Config { .. } => VIDLANE_ERROR_CONFIG,
-        Error::Unavailable(Unavailable::NoRoom { .. } | Unavailable::SessionCap { .. }) => VIDLANE_ERROR_BUSY,
         Error::Unavailable(_) => VIDLANE_ERROR_UNAVAILABLE,
         Error::Cuda { .. } => VIDLANE_ERROR_CUDA,
         Error::GpuFault { .. } => VIDLANE_ERROR_GPU_FAULT,
@@ -172,7 +173,10 @@ mod tests {
     fn a_lack_that_may_pass_is_busy() {
         let full = Offer { free_bytes: Some(0), ..Offer::default() };
         let no_room = place(&[full], &Demand { bytes: 1 << 30, ..Demand::default() }).unwrap_err();
-        assert_eq!([no_room, Unavailable::session_cap()].map(|it| status_of(&it.into())), [VIDLANE_ERROR_BUSY; 2]);
+        assert_eq!(
+            [no_room, vidlane::Unavailable::session_cap()].map(|it| status_of(&it.into())),
+            [VIDLANE_ERROR_BUSY; 2]
+        );
     }
 
     #[test]
