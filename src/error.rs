@@ -227,6 +227,17 @@ impl Unavailable {
 }
 
 impl Error {
+    /// What has run short, in words that may change, if trying again may work once other pipelines have ended.
+    pub fn shortage(&self) -> Option<&'static str> {
+        const CUDA_OUT_OF_MEMORY: u32 = 2;
+        match self {
+            Self::Unavailable(Unavailable::SessionCap) => Some("NVENC sessions"),
+            Self::Unavailable(Unavailable::NoRoom { .. }) => Some("room on the GPUs"),
+            Self::Cuda { code: CUDA_OUT_OF_MEMORY, .. } => Some("GPU memory"),
+            _ => None,
+        }
+    }
+
     pub(crate) fn config(field: &'static str, problem: impl Into<String>) -> Self {
         Self::Config { field, problem: problem.into() }
     }

@@ -72,9 +72,9 @@ pub mod internal {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
 
-    expose!(config, cpu, cuda, engine, h264, jobs, nvenc, os, pipeline, plan, raw, recording, stage, video);
+    expose!(config, cpu, cuda, engine, h264, jobs, nvenc, os, pipeline, plan, raw, stage, video);
     #[cfg(feature = "ffmpeg")]
-    expose!(av, nvdec);
+    expose!(av);
     #[cfg(feature = "cli")]
     expose!(v4l2);
 }

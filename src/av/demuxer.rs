@@ -9,7 +9,7 @@ use ffmpeg_next::{self as ff, Packet};
 use super::damage::Damage;
 use super::ffi::input::Probing;
 use super::splice::Splice;
-use super::{AGAIN, MICROS, explain, ffi, from_ffmpeg};
+use super::{AGAIN, MICROSECOND, explain, ffi, from_ffmpeg};
 use crate::error::{Error, Result};
 use crate::os::{self, Interruptible, Signal};
 
@@ -106,11 +106,11 @@ impl Demuxer {
         packet.set_pts(packet.pts().map(|pts| pts.saturating_add(shift)));
         packet.set_dts(packet.dts().map(|dts| dts.saturating_add(shift)));
         if let Some(time) = time {
-            self.reached = self.reached.max(time_base.rescale(time.saturating_add(packet.duration()), MICROS));
+            self.reached = self.reached.max(time_base.rescale(time.saturating_add(packet.duration()), MICROSECOND));
             damage.position = (time.saturating_add(shift) as f64 * time_base.as_f64()).max(0.0);
         }
         if medium == Type::Video {
-            let usual = from_ffmpeg(stream.avg_frame_rate()).map_or(0, |rate| rate.inverse().rescale(1, MICROS));
+            let usual = from_ffmpeg(stream.avg_frame_rate()).map_or(0, |rate| rate.inverse().rescale(1, MICROSECOND));
             self.longest_frame = self.longest_frame.max(usual);
         }
         if packet.position() >= 0 {

@@ -8,7 +8,7 @@ use ffmpeg_next::{self as ff, Stream};
 use super::reader::Selection;
 use super::span::Span;
 use super::tags::{Tags, text};
-use super::{MICROS, ffi, from_ffmpeg};
+use super::{MICROSECOND, ffi, from_ffmpeg};
 use crate::video::Rational;
 
 /// The tracks, tags and chapters that a muxer writes beside the video.
@@ -83,8 +83,8 @@ fn chapters(input: &Input, span: Span) -> Vec<Chapter> {
     let chapters = input.chapters().filter_map(|chapter| {
         let time_base = from_ffmpeg(chapter.time_base())?;
         let [from, to] = [chapter.start(), chapter.end()]
-            .map(|time| time_base.rescale(time, MICROS).saturating_sub(file_start).max(0));
-        let times = span.clip(from..to, MICROS)?;
+            .map(|time| time_base.rescale(time, MICROSECOND).saturating_sub(file_start).max(0));
+        let times = span.clip(from..to, MICROSECOND)?;
         let title = chapter.metadata().get("title").map(text).unwrap_or_default();
         Some(Chapter { start: times.start, end: times.end, title })
     });

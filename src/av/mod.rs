@@ -42,12 +42,10 @@ pub use side_data::Orientation;
 pub use span::Span;
 pub use tracks::copy_of;
 
-use crate::video::{PixelFormat, Rational};
+use crate::video::{MICROSECOND, PixelFormat, Rational};
 
 /// What `send` and `receive` calls return when they need the other to be called first.
 const AGAIN: ff::Error = ff::Error::Other { errno: ff::error::EAGAIN };
-/// The time base of a container's start and duration.
-const MICROS: Rational = Rational::new(1, 1_000_000);
 
 fn to_ffmpeg(value: Rational) -> ff::Rational {
     ff::Rational::new(value.num as i32, value.den as i32)

@@ -15,7 +15,7 @@ use super::ffi::output::Guarded;
 use super::pcm::PcmTrack;
 use super::tags::Tags;
 use super::tuning::Options;
-use super::{MICROS, explain, ffi, pixel_format, side_data, to_ffmpeg};
+use super::{MICROSECOND, explain, ffi, pixel_format, side_data, to_ffmpeg};
 use crate::config::Codec;
 use crate::error::{Error, Result};
 use crate::os::{Draft, Interruptible};
@@ -146,7 +146,7 @@ impl Muxer {
         let given = add_streams(output, container, video, &extras)?;
         output.set_metadata(extras.tags.to_dictionary());
         for (id, chapter) in (1..).zip(&extras.chapters) {
-            output.add_chapter(id, to_ffmpeg(MICROS), chapter.start, chapter.end, &chapter.title)?;
+            output.add_chapter(id, to_ffmpeg(MICROSECOND), chapter.start, chapter.end, &chapter.title)?;
         }
         output.write_header_with(options)?;
         ffi::output::allow_repacking(output);
@@ -202,7 +202,7 @@ impl Muxer {
 
 impl FileWriter for Muxer {
     fn write(&mut self, video: &Packet) -> Result<()> {
-        let time = video.time_base.rescale(video.pts, MICROS);
+        let time = video.time_base.rescale(video.pts, MICROSECOND);
         self.span = Some((video.clock.saturating_sub(time), video.clock));
         self.with_sound(|track, ready| track.keep_up_with(time, ready))?;
 

@@ -17,7 +17,7 @@ use super::span::{LeadIn, Span};
 use super::strays::Strays;
 use super::tail::Tail;
 use super::tracks::Tracks;
-use super::{Extras, MICROS, colour, ffi};
+use super::{Extras, MICROSECOND, colour, ffi};
 use crate::error::{Error, Result};
 use crate::os::{Interruptible, Signal};
 use crate::plan::Container;
@@ -153,7 +153,7 @@ impl Reader {
         let clock = self.video.rate().inverse();
         let counted = Some(self.video_stream().frames()).filter(|&frames| frames > 0);
         let in_file =
-            counted.or_else(|| Some(MICROS.rescale(ffi::input::stated_duration(&self.demuxer.input)?, clock)));
+            counted.or_else(|| Some(MICROSECOND.rescale(ffi::input::stated_duration(&self.demuxer.input)?, clock)));
         let Range { start, end } = self.span.ticks(clock);
         let end = in_file.or(self.span.end.map(|_| end))?.min(end);
         end.saturating_sub(start).try_into().ok()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ffmpeg_next::Packet;
 
-use super::MICROS;
+use super::MICROSECOND;
 use crate::video::Rational;
 
 /// Beyond this many bytes without a keyframe, packets are decoded rather than held.
@@ -32,16 +32,16 @@ impl Span {
     /// Moves both ends on to the next tick of a clock that counts in frames, so that all tracks are cut at one time.
     pub fn aligned_to(self, clock: Rational) -> Self {
         let align = |micros: i64| {
-            let nearest = MICROS.rescale(micros, clock);
-            let is_early = clock.rescale(nearest, MICROS) < micros.saturating_sub(1);
-            clock.rescale(nearest.saturating_add(is_early.into()), MICROS)
+            let nearest = MICROSECOND.rescale(micros, clock);
+            let is_early = clock.rescale(nearest, MICROSECOND) < micros.saturating_sub(1);
+            clock.rescale(nearest.saturating_add(is_early.into()), MICROSECOND)
         };
         if clock.as_f64() <= 0.001 { self } else { Self { start: align(self.start), end: self.end.map(align) } }
     }
 
     /// Its ticks on a clock. With no end, they run to `i64::MAX`.
     pub fn ticks(self, clock: Rational) -> Range<i64> {
-        MICROS.rescale(self.start, clock)..self.end.map_or(i64::MAX, |end| MICROS.rescale(end, clock))
+        MICROSECOND.rescale(self.start, clock)..self.end.map_or(i64::MAX, |end| MICROSECOND.rescale(end, clock))
     }
 
     /// What of a stretch of time lies within it, counted from its start.

@@ -1,6 +1,6 @@
 //! Moves a file's streams to one clock that starts at 0, and joins them up where the file's clock jumps.
 
-use super::MICROS;
+use super::MICROSECOND;
 use crate::video::Rational;
 
 /// A longer gap, in a container whose clock may jump, is a jump.
@@ -36,8 +36,8 @@ impl Splice {
         }
         let before = self.streams[stream].filter(|_| self.may_jump && !sparse);
         let mut shift = before.map_or(self.shift, |before| before.shift);
-        if let Some(time) = dts.map(|dts| time_base.rescale(dts, MICROS)) {
-            let mut duration = time_base.rescale(duration, MICROS);
+        if let Some(time) = dts.map(|dts| time_base.rescale(dts, MICROSECOND)) {
+            let mut duration = time_base.rescale(duration, MICROSECOND);
             if let Some(before) = before {
                 let gap = time.saturating_sub(before.time);
                 if !(-SAME_JUMP / 10..=LONGEST_GAP).contains(&gap) {
@@ -52,7 +52,7 @@ impl Splice {
             }
             self.streams[stream] = Some(Position { shift, time, duration });
         }
-        MICROS.rescale(shift, time_base)
+        MICROSECOND.rescale(shift, time_base)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use crate::error::{Error, Result};
 use crate::video::{
-    ColourTags, FieldOrder, Layout, MAX_SIDE, Matrix, PixelFormat, Primaries, Range, Rational, Sensor, Siting, Size,
-    SoundFormat, Transfer, VideoFormat,
+    ColourTags, FieldOrder, Layout, MAX_SIDE, MICROSECOND, Matrix, PixelFormat, Primaries, Range, Rational, Sensor,
+    Siting, Size, SoundFormat, Transfer, VideoFormat,
 };
 
 const MAX_QUEUE_DEPTH: usize = 4096;
@@ -53,7 +53,7 @@ impl Input {
             fields: FieldOrder::Progressive,
             sensor: Sensor::default(),
             rate: Rational::new(30, 1),
-            time_base: Rational::new(1, 1_000_000),
+            time_base: MICROSECOND,
             lease_stride: None,
             queue_depth: 8,
             when_full: WhenFull::default(),

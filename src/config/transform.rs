@@ -1,7 +1,7 @@
 //! What is done to the picture on its way to an output.
 
 use crate::error::{Error, Result};
-use crate::video::{MAX_SIDE, Matrix, Range, Size};
+use crate::video::{FieldOrder, MAX_SIDE, Matrix, Range, Size};
 
 /// What is done to the picture on its way to an output. By default, only what the encoder needs.
 ///
@@ -41,6 +41,20 @@ pub enum Deinterlace {
     Frame,
     /// One picture for each field, which doubles the rate. The field order is taken as for `Frame`.
     Field,
+}
+
+impl Deinterlace {
+    /// By default a lossless output keeps fields woven.
+    pub(crate) fn settled(self, lossless: bool) -> Self {
+        if lossless && self == Self::Auto { Self::Off } else { self }
+    }
+
+    pub(crate) fn applies_to(self, fields: FieldOrder) -> bool {
+        match self {
+            Self::Auto => fields != FieldOrder::Progressive,
+            mode => mode != Self::Off,
+        }
+    }
 }
 
 /// A clockwise turn.

@@ -70,6 +70,12 @@ impl Engine {
         !matches!(self.device, Device::Cpu(..))
     }
 
+    /// The same, in the word of `--backend`.
+    #[doc(hidden)]
+    pub fn backend_name(&self) -> &'static str {
+        if self.uses_gpu() { "gpu" } else { "cpu" }
+    }
+
     /// Starts a pipeline from one input to one or more outputs, which share each frame's upload.
     ///
     /// When this returns, the encoders are open, the files are created and every picture is allocated. If no GPU

@@ -104,7 +104,8 @@ impl Names {
 
 impl Series {
     /// The comment that tells a segment from anyone else's file of a like name. Converters carry comments over, so it
-    /// names the extension, in which a converted copy beside the segment must differ.
+    /// names the extension, in which a converted copy beside the segment must differ. Stored segments have these very
+    /// words, so they can never change.
     pub fn mark(extension: &str) -> String {
         format!("A segment recorded by vidlane as {extension}")
     }

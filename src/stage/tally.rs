@@ -182,7 +182,7 @@ impl Counts {
             }
             OutputStats { encoder, .. } if !self.can_set_bitrate => Err(Error::unsupported(
                 format!("the encoder {encoder} can't change its bit rate while it runs"),
-                "use nvenc or libx264, or add an output at the new rate and stop this one",
+                "use nvenc, cuda or libx264, or add an output at the new rate and stop this one",
             )),
             _ => Ok(()),
         }

@@ -2,10 +2,7 @@
 
 use bytes::Bytes;
 
-use super::Rational;
-
-/// The time base on which sound and pictures are compared.
-pub const MICROSECOND: Rational = Rational::new(1, 1_000_000);
+use super::{MICROSECOND, Rational};
 
 /// How one sample of one channel is stored, in the machine's byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// The time base on which sound, pictures and containers are compared.
+pub const MICROSECOND: Rational = Rational::new(1, 1_000_000);
+
 /// A fraction of two positive numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rational {

@@ -9,7 +9,7 @@ use ffmpeg_next::{self as ff, Dictionary, Packet};
 use parking_lot::Mutex;
 
 use super::{PictureDecoder, SoundDecoder};
-use crate::av::{AGAIN, MICROS, ffi, from_ffmpeg};
+use crate::av::{AGAIN, MICROSECOND, ffi, from_ffmpeg};
 use crate::os::Signal;
 
 /// How long the camera is given to take our leave. One that misses it may keep sending for a minute.
@@ -130,7 +130,7 @@ impl Connection {
         if let Some(start) = self.clock {
             return Some((arrived - start).as_micros() as i64);
         }
-        Some(from_ffmpeg(self.input.stream(packet.stream())?.time_base())?.rescale(packet.pts()?, MICROS))
+        Some(from_ffmpeg(self.input.stream(packet.stream())?.time_base())?.rescale(packet.pts()?, MICROSECOND))
     }
 }
 

@@ -7,7 +7,7 @@ use ffmpeg_next::media::Type;
 use super::Coded;
 use crate::av::damage::Damage;
 use crate::av::decoder::VideoDecoder;
-use crate::av::{Decoded, MICROS};
+use crate::av::{Decoded, MICROSECOND};
 
 pub struct PictureDecoder {
     decoder: VideoDecoder,
@@ -16,7 +16,7 @@ pub struct PictureDecoder {
 
 impl PictureDecoder {
     pub(super) fn new(parameters: Parameters, threads: usize) -> Result<Self, String> {
-        Ok(Self { decoder: VideoDecoder::for_packets(parameters, MICROS, threads)?, damage: Damage::default() })
+        Ok(Self { decoder: VideoDecoder::for_packets(parameters, MICROSECOND, threads)?, damage: Damage::default() })
     }
 
     /// For pictures that come from a device, and not through a connection.

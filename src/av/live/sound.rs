@@ -7,7 +7,7 @@ use ffmpeg_next::{self as ff, Stream, frame};
 use super::Coded;
 use crate::av::ffi::network::sound_shape;
 use crate::av::ffi::sound::{SampleQueue, copy_layout};
-use crate::av::{AGAIN, MICROS, to_ffmpeg};
+use crate::av::{AGAIN, MICROSECOND, to_ffmpeg};
 
 /// Gives interleaved 16-bit samples, at the rate and with the channels that the stream started with.
 pub struct SoundDecoder {
@@ -28,7 +28,7 @@ impl SoundDecoder {
     pub(super) fn new(stream: &Stream<'_>) -> Result<Self, String> {
         let open = || {
             let mut decoder = Context::from_parameters(stream.parameters())?.decoder();
-            decoder.set_packet_time_base(to_ffmpeg(MICROS));
+            decoder.set_packet_time_base(to_ffmpeg(MICROSECOND));
             let decoder = decoder.audio()?;
             let rate = Some(decoder.rate()).filter(|&rate| rate > 0).unwrap_or(sound_shape(stream).0);
             // It is never opened: it only describes the queue's format.

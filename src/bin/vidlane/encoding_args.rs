@@ -1,13 +1,32 @@
 //! The encoding options that `transcode` and `record` share.
 
+use std::fmt;
+
 use vidlane::{Codec, Preset, RateControl};
 
-use crate::values;
+use crate::values::{self, one_of};
 
-pub const CODECS: &[(&str, Codec)] =
+const CODECS: &[(&str, Codec)] =
     &[("h264", Codec::H264), ("hevc", Codec::Hevc), ("h265", Codec::Hevc), ("av1", Codec::Av1), ("ffv1", Codec::Ffv1)];
-pub const PRESETS: &[(&str, Preset)] =
-    &[("fast", Preset::Fast), ("balanced", Preset::Balanced), ("best", Preset::Best)];
+const PRESETS: &[(&str, Preset)] = &[("fast", Preset::Fast), ("balanced", Preset::Balanced), ("best", Preset::Best)];
+
+#[derive(clap::Args)]
+pub struct EncoderArgs {
+    /// [default: h264, and av1 for .webm]
+    #[arg(long, ignore_case = true, value_parser = one_of(CODECS))]
+    pub codec: Option<Codec>,
+
+    /// `auto`, `nvenc`, `cuda`, or a libavcodec encoder such as libx264; only `auto` falls back
+    #[arg(long = "encoder", id = "encoder", default_value = "auto", value_name = "NAME")]
+    pub name: String,
+
+    #[command(flatten)]
+    pub rate: RateArgs,
+
+    /// How speed is traded for size
+    #[arg(long, default_value = "balanced", ignore_case = true, value_parser = one_of(PRESETS))]
+    pub preset: Preset,
+}
 
 #[derive(clap::Args)]
 pub struct RateArgs {
@@ -30,6 +49,20 @@ pub struct RateArgs {
     /// Keep every sample, or say what would be lost
     #[arg(long, group = "rate_control")]
     lossless: bool,
+}
+
+impl fmt::Display for EncoderArgs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let preset = format!("{:?}", self.preset).to_lowercase();
+        write!(f, "encoder {}, {preset}, ", self.name)?;
+        match self.rate.control() {
+            RateControl::Quality(quality) => write!(f, "quality {quality}"),
+            RateControl::Bitrate(bits) => write!(f, "{} Mb/s", bits as f64 / 1e6),
+            RateControl::ConstantBitrate(bits) => write!(f, "a constant {} Mb/s", bits as f64 / 1e6),
+            RateControl::Qp(qp) => write!(f, "QP {qp}"),
+            _ => f.write_str("lossless"),
+        }
+    }
 }
 
 impl RateArgs {

@@ -1,4 +1,4 @@
-//! Options as they were given, in the file or on the command line, before they are laid over each other and read.
+//! Options as they were given, in a settings file or on the command line, to be laid over each other or passed on.
 
 use std::error::Error as _;
 use std::ffi::OsString;

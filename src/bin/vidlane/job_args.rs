@@ -9,9 +9,9 @@ use vidlane::internal::config::Encoding;
 use vidlane::internal::jobs::transcode::{DecoderChoice, RawFormat, Rung, Settings};
 use vidlane::internal::plan::Container;
 use vidlane::internal::video::{Rational, Size};
-use vidlane::{BackendChoice, Codec, PixelFormat, Preset};
+use vidlane::{BackendChoice, PixelFormat};
 
-use crate::encoding_args::{CODECS, PRESETS, RateArgs};
+use crate::encoding_args::EncoderArgs;
 use crate::picture_args::{PictureArgs, SourceArgs};
 use crate::values::{self, BACKENDS, one_of};
 
@@ -89,20 +89,8 @@ struct KeptArgs {
 
 #[derive(clap::Args)]
 struct EncodingArgs {
-    /// [default: h264, and av1 for .webm]
-    #[arg(long, ignore_case = true, value_parser = one_of(CODECS))]
-    codec: Option<Codec>,
-
-    /// `auto`, `nvenc`, `cuda`, or a libavcodec encoder such as libx264; only `auto` falls back
-    #[arg(long, default_value = "auto", value_name = "NAME")]
-    encoder: String,
-
     #[command(flatten)]
-    rate: RateArgs,
-
-    /// How speed is traded for size
-    #[arg(long, default_value = "balanced", ignore_case = true, value_parser = one_of(PRESETS))]
-    preset: Preset,
+    encoder: EncoderArgs,
 
     /// The longest time between keyframes [default: 5]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
@@ -174,10 +162,10 @@ impl EncodingArgs {
     fn encoding(&self) -> Encoding {
         let usual = Encoding::default();
         Encoding {
-            codec: self.codec,
-            encoder: (*self.encoder).into(),
-            rate_control: self.rate.control(),
-            preset: self.preset,
+            codec: self.encoder.codec,
+            encoder: (*self.encoder.name).into(),
+            rate_control: self.encoder.rate.control(),
+            preset: self.encoder.preset,
             keyframe_interval: self.keyframe_interval.unwrap_or(usual.keyframe_interval),
             b_frames: self.b_frames,
             lookahead: self.lookahead,

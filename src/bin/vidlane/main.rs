@@ -1,9 +1,13 @@
-//! The `vidlane` command: a thin layer over the library, with one file for each subcommand.
+//! The `vidlane` command: each subcommand reads its options, runs one of the library's jobs, and tells how it went.
+//! Only `record` is more than that: an application of its own.
 
+mod batch;
 mod bench;
 mod doctor;
 mod encoding_args;
+mod entry;
 mod gpu_args;
+mod job_args;
 mod logging;
 mod manual;
 mod picture_args;

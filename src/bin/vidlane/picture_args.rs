@@ -96,7 +96,7 @@ struct SensorArgs {
 #[derive(clap::Args)]
 pub struct PictureArgs {
     /// An exact size such as 1280x720, or a short side such as 720p, which keeps the shape
-    #[arg(long, value_name = "WxH|Np", value_parser = resize)]
+    #[arg(long, value_name = "WxH|Np", value_parser = values::resize)]
     size: Option<Resize>,
 
     /// How the picture is scaled
@@ -209,11 +209,6 @@ impl PictureArgs {
 }
 
 /// `1280x720` or `720p`.
-fn resize(text: &str) -> Result<Resize, &'static str> {
-    let short_side = text.strip_suffix(['p', 'P']).and_then(|side| side.parse().ok()).map(Resize::ShortSide);
-    short_side.or(values::size(text).ok().map(Resize::Exact)).ok_or("write it like 1280x720 or 720p")
-}
-
 /// `640x480+16+8`, or FFmpeg's `640:480:16:8`.
 fn crop(text: &str) -> Result<Rect, &'static str> {
     let numbers: Option<Vec<u32>> = text.split(['x', 'X', '+', ':']).map(|number| number.parse().ok()).collect();

@@ -45,33 +45,40 @@ impl Terminal {
         }
     }
 
-    /// A panel that only a terminal shows. A process has at most one.
+    /// A process has at most one.
     pub fn panel(&self) -> Panel {
-        let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
-        let bar = bar.with_style(ProgressStyle::with_template("{msg}").expect("the template is well-formed"));
+        let bar = self.bar(None, "{msg}");
         let _ = PANEL.set(bar.downgrade());
         Panel(bar)
     }
 
-    /// A bar that counts to 100 and says what is under way, and that only a terminal shows.
+    /// Counts to 100, and says what is under way.
     pub fn percent_bar(&self) -> ProgressBar {
-        let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(100) };
-        bar.with_style(ProgressStyle::with_template("{bar:30} {pos:>3}% {msg}").expect("the template is well-formed"))
+        self.bar(Some(100), "{bar:30} {pos:>3}% {msg}")
     }
 
-    /// A bar that counts frames, and that only a terminal shows.
-    pub fn progress(&self, expected: Option<u64>) -> ProgressBar {
+    /// Has a message, and the time that is left.
+    pub fn batch_bar(&self, length: u64) -> ProgressBar {
+        self.bar(Some(length), "{wide_bar} {msg}, {eta} left")
+    }
+
+    pub fn frame_bar(&self, expected: Option<u64>) -> ProgressBar {
+        match expected {
+            Some(_) => self.bar(expected, "{wide_bar} {pos}/{len} frames, {fps} fps, {eta} left"),
+            None => self.bar(None, "{spinner} {pos} frames, {fps} fps, {elapsed}"),
+        }
+    }
+
+    /// Only a terminal shows it.
+    fn bar(&self, length: Option<u64>, template: &str) -> ProgressBar {
         if self.quiet {
             return ProgressBar::hidden();
         }
-        let (bar, template) = match expected {
-            Some(frames) => (ProgressBar::new(frames), "{wide_bar} {pos}/{len} frames, {fps} fps, {eta} left"),
-            None => (ProgressBar::no_length(), "{spinner} {pos} frames, {fps} fps, {elapsed}"),
-        };
         let style = ProgressStyle::with_template(template).expect("the templates are well-formed");
-        bar.with_style(style.with_key("fps", |state: &indicatif::ProgressState, text: &mut dyn std::fmt::Write| {
+        let style = style.with_key("fps", |state: &indicatif::ProgressState, text: &mut dyn std::fmt::Write| {
             let _ = write!(text, "{:.0}", state.per_sec());
-        }))
+        });
+        length.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style)
     }
 }
 
@@ -113,6 +120,10 @@ pub fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("can't write to standard output"),
         _ => Ok(()),
     }
+}
+
+pub fn print_json(line: &impl serde::Serialize) -> Result<()> {
+    print(&serde_json::to_string(line)?)
 }
 
 /// File names and tags may hold escape sequences, which must not reach a terminal as commands.

@@ -29,6 +29,12 @@ pub fn size(text: &str) -> Result<Size, String> {
     sides.map(|(width, height)| Size::new(width, height)).ok_or_else(|| "write it like 1920x1080".into())
 }
 
+/// `1280x720`, or `720p` for the shorter side.
+pub fn resize(text: &str) -> Result<Resize, &'static str> {
+    let short_side = text.strip_suffix(['p', 'P']).and_then(|side| side.parse().ok()).map(Resize::ShortSide);
+    short_side.or(size(text).ok().map(Resize::Exact)).ok_or("write it like 1280x720 or 720p")
+}
+
 /// `60`, `29.97` or `30000/1001`.
 pub fn rate(text: &str) -> Result<Rational, String> {
     let fraction = |(num, den): (&str, &str)| Some(Rational::new(num.parse().ok()?, den.parse().ok()?));
@@ -96,8 +102,7 @@ pub fn container(text: &str) -> Result<Container, String> {
 /// `720p`, `1280x720` or `720p:3M`.
 pub fn rung(text: &str) -> Result<Rung, String> {
     let (shape, bits) = text.trim().split_once(':').map_or((text.trim(), None), |(shape, bits)| (shape, Some(bits)));
-    let short_side = shape.strip_suffix(['p', 'P']).and_then(|side| side.parse().ok()).map(Resize::ShortSide);
-    let size = short_side.or(size(shape).ok().map(Resize::Exact)).ok_or("write each like 720p, 1280x720 or 720p:3M")?;
+    let size = resize(shape).map_err(|_| "write each like 720p, 1280x720 or 720p:3M")?;
     Ok(Rung { size, bitrate: bits.map(bitrate).transpose()? })
 }
 

@@ -158,7 +158,6 @@ fn divide<W: Worker>(pool: &ThreadPool, workers: &mut [W], source: &Window<Plane
 mod tests {
     use super::*;
     use crate::config::Transform;
-    use crate::os;
     use crate::plan::picture::Conversion;
     use crate::video::{PixelFormat, Size, VideoFormat};
 

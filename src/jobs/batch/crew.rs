@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::{Batch, Item};
 use crate::engine::Engine;
-use crate::error::{Error, Result, Unavailable};
+use crate::error::Result;
 use crate::jobs::transcode::{Company, Engines, Report, Targets, Transcode};
 use crate::os::{self, Draft, Signal, contain_panic};
 
@@ -19,10 +19,10 @@ const MEMORY_PER_JOB: u64 = 3 << 29;
 const MOST_JOBS: usize = 32;
 /// How often progress is told, and Ctrl-C passed on.
 const TICK: Duration = Duration::from_millis(50);
-/// How often to ask for an NVENC session that another program may have freed.
-const SESSION_RETRY: Duration = Duration::from_secs(1);
-/// How long to wait for one while none of the batch's own jobs is getting anywhere.
-const SESSION_PATIENCE: Duration = Duration::from_secs(300);
+/// How often to ask for an NVENC session or GPU memory that another program may have freed.
+const RETRY: Duration = Duration::from_secs(1);
+/// How long to wait for that while none of the batch's own jobs is getting anywhere.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// News from a running batch.
 pub enum Event<'a> {
@@ -30,8 +30,8 @@ pub enum Event<'a> {
     Progress {
         bytes: u64,
     },
-    /// A job has to wait for an NVENC session. This is told once.
-    Waiting,
+    /// A job has to wait, as this has run short. It is told once.
+    Waiting(&'static str),
     Finished(Box<Finished<'a>>),
 }
 
@@ -41,6 +41,13 @@ pub struct Finished<'a> {
     pub report: Report,
     pub outcome: Result<()>,
     pub time: Duration,
+}
+
+impl Finished<'_> {
+    /// What kept the job from beginning, if that may pass. One that has begun is not done over again and again.
+    fn shortage(&self) -> Option<&'static str> {
+        self.outcome.as_ref().err()?.shortage().filter(|_| self.report.plan.is_none())
+    }
 }
 
 /// As many jobs as there are cores, if there is the memory for them.
@@ -128,7 +135,7 @@ impl<'a> Crew<'a> {
             && let Some(item) = self.batch.items.get(self.next_item.fetch_add(1, Relaxed))
         {
             let mut finished = self.attempt(item, seat);
-            while matches!(finished.outcome, Err(Error::Unavailable(Unavailable::SessionCap))) && self.wait(events) {
+            while finished.shortage().is_some_and(|shortage| self.wait(shortage, events)) {
                 finished = self.attempt(item, seat);
             }
             seat.bytes_done.store(0, Relaxed);
@@ -171,15 +178,15 @@ impl<'a> Crew<'a> {
         (jobs > 1 && !outlasts).then(|| os::cores().div_ceil(jobs))
     }
 
-    /// Waits until an NVENC session may be free. Returns `false` once there is no more hope of one.
-    fn wait(&self, events: &Sender<Event<'a>>) -> bool {
+    /// Waits until a shortage may be over. Returns `false` once there is no more hope of that.
+    fn wait(&self, shortage: &'static str, events: &Sender<Event<'a>>) -> bool {
         if !self.has_waited.swap(true, Relaxed) {
-            let _ = events.send(Event::Waiting);
+            let _ = events.send(Event::Waiting(shortage));
         }
         let mut latest_progress = self.latest_progress.lock();
-        let has_hope = latest_progress.elapsed() < SESSION_PATIENCE;
+        let has_hope = latest_progress.elapsed() < PATIENCE;
         if has_hope {
-            self.job_ended.wait_for(&mut latest_progress, SESSION_RETRY);
+            self.job_ended.wait_for(&mut latest_progress, RETRY);
         }
         has_hope
     }

@@ -125,6 +125,6 @@ impl PassedOver {
             Self::LinkedFolder => ("linked folder", ""),
             Self::OutputFolder => return "the output folder".to_owned(),
         };
-        format!("{count} {thing}{}{after}", if count == 1 { "" } else { "s" })
+        crate::jobs::counted(count, thing) + after
     }
 }

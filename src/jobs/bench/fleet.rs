@@ -9,12 +9,11 @@ use super::workload::{Manner, Shot, context_of};
 use super::{DRIVER_BUFFERS, Delivery, Workload};
 use crate::cuda::Context;
 use crate::engine::Engine;
-use crate::error::{Error, Result, Unavailable};
+use crate::error::Result;
 use crate::os::{self, Signal};
 use crate::pipeline::{Feed, Pipeline};
 use crate::stage::Place;
 
-const CUDA_OUT_OF_MEMORY: u32 = 2;
 /// What is left free, on the GPU and on the host, beyond twice what a pipeline costs.
 const RESERVE_BYTES: u64 = 768 << 20;
 
@@ -65,9 +64,7 @@ impl Fleet {
                         self.cameras.push(camera);
                         continue;
                     }
-                    Err(Error::Cuda { code: CUDA_OUT_OF_MEMORY, .. }) => "GPU memory",
-                    Err(Error::Unavailable(Unavailable::SessionCap)) => "NVENC sessions",
-                    Err(error) => return Err(error),
+                    Err(error) => error.shortage().ok_or(error)?,
                 },
             };
             return Ok(Some(shortage));

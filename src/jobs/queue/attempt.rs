@@ -47,8 +47,7 @@ impl<'a> Attempt<'a> {
 
     /// Does what earlier attempts have left undone. `blank` says which job and worker this is.
     pub fn run(&self, claim: &mut Claim<'_>, blank: &Outcome, stop: &Signal) -> Result<Progress> {
-        let files = self.targets.files().map(|path| path.to_string_lossy().into_owned()).collect();
-        let blank = Outcome { ok: true, files, ..blank.clone() };
+        let blank = blank.clone().with_files(self.targets.files());
         let skipped = || Ok(Progress::Published(Outcome { skipped: true, ..blank.clone() }.into()));
         let workspace = self.staging.begin(claim.delivery).map_err(|cause| self.failure(&cause))?;
         if !self.staging.is_whole() {
@@ -56,9 +55,10 @@ impl<'a> Attempt<'a> {
                 return skipped();
             }
             self.targets.check(&self.settings)?;
-            let outcome = self.transcode(&workspace, stop).map(|report| self.outcome(report, &blank));
+            let report = self.transcode(&workspace, stop);
             // Whoever settles the job from here on also clears this workspace, so no stale file can be published.
-            let committed = outcome.and_then(|outcome| {
+            let committed = report.and_then(|report| {
+                let outcome = blank.clone().with_work(&report, Some(&self.engine));
                 claim.refresh()?;
                 match claim.record.outcome {
                     None => self.staging.commit(&workspace, &outcome).map_err(|cause| self.failure(&cause)),
@@ -113,12 +113,6 @@ impl<'a> Attempt<'a> {
             },
             other => other,
         })
-    }
-
-    fn outcome(&self, report: Report, blank: &Outcome) -> Outcome {
-        let Report { frames, dropped, decoder, encoder, warnings, .. } = report;
-        let backend = Some(if self.engine.uses_gpu() { "gpu" } else { "cpu" }.into());
-        Outcome { frames, dropped, backend, decoder, encoder, warnings, ..blank.clone() }
     }
 
     /// Returns once the names are on the disk, as the job is about to be reported as done.

@@ -27,11 +27,12 @@ use std::hash::{BuildHasher, RandomState};
 pub use access::Access;
 pub use job::Job;
 pub use options::{check_encoder_options, malformed_options};
-pub use record::Outcome;
 pub use roots::Roots;
 pub use server::Queue;
 pub use submission::Submission;
 pub use worker::{Event, Worker};
+
+use super::Outcome;
 
 /// A name that no other machine will pick.
 fn unique_name() -> String {

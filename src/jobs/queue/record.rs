@@ -1,4 +1,5 @@
-//! What has happened to a job so far, and what follows from that. It is a stored format, like the job itself.
+//! What has happened to a job so far, and what follows from that. It is a stored format, like the job itself, and
+//! workers of different releases take turns at changing it. So it may only gain fields.
 //!
 //! The server's count of deliveries won't do as the count of failures: a job is also delivered again when its worker is
 //! stopped, or is taken down by another job.
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Job;
+use crate::jobs::Outcome;
 
 const VERSION: u32 = 1;
 /// A job is set aside at this many failures.
@@ -34,29 +35,9 @@ pub struct Record {
     running_alone: bool,
     /// Once this is set, the record never changes again.
     pub outcome: Option<Outcome>,
-}
-
-/// How a job ended. It is also the line of `--json`, and has the fields of a transcode's.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Outcome {
-    pub input: String,
-    pub output: String,
-    pub ok: bool,
-    pub error: Option<String>,
-    pub skipped: bool,
-    pub frames: u64,
-    pub dropped: u64,
-    pub seconds: f64,
-    pub backend: Option<String>,
-    pub decoder: Option<String>,
-    pub encoder: Option<String>,
-    pub files: Vec<String>,
-    pub warnings: Vec<String>,
-    pub job: Option<String>,
-    /// The host and process.
-    pub worker: Option<String>,
-    pub failures: u32,
+    /// What a later release has added, which is written back as it is.
+    #[serde(flatten)]
+    unknown: serde_json::Map<String, serde_json::Value>,
 }
 
 /// How an attempt ended.
@@ -81,6 +62,7 @@ impl Default for Record {
             suspect: false,
             running_alone: false,
             outcome: None,
+            unknown: Default::default(),
         }
     }
 }
@@ -116,7 +98,7 @@ impl Record {
     fn count(&mut self, outcome: &Outcome) {
         self.failures += u32::from(!outcome.ok);
         if outcome.ok || self.failures >= MOST_FAILURES {
-            self.outcome = Some(Outcome { failures: self.failures, ..outcome.clone() });
+            self.outcome = Some(Outcome { failed_attempts: Some(self.failures), ..outcome.clone() });
         }
     }
 
@@ -130,23 +112,12 @@ impl Record {
     }
 }
 
-impl Outcome {
-    /// Says which files it is about, and no more.
-    pub fn of(job: &Job) -> Self {
-        Self { input: job.input.display().to_string(), output: job.output.display().to_string(), ..Self::default() }
-    }
-
-    pub fn failed(self, error: impl ToString) -> Self {
-        Self { ok: false, error: Some(error.to_string()), ..self }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn failure(error: &str) -> Verdict {
-        Verdict::Ran(Outcome::default().failed(error).into())
+        Verdict::Ran(Outcome::default().with_error(error).into())
     }
 
     #[test]
@@ -157,12 +128,15 @@ mod tests {
             assert_eq!(record.outcome, None);
         }
         record.end(&failure("three"));
-        assert_eq!(record.outcome, Some(Outcome { failures: 3, ..Outcome::default().failed("three") }));
+        assert_eq!(
+            record.outcome,
+            Some(Outcome { failed_attempts: Some(3), ..Outcome::default().with_error("three") })
+        );
     }
 
     #[test]
     fn a_job_that_never_finds_room_lets_others_by_and_is_set_aside_in_the_end() {
-        let (mut record, verdict) = (Record::default(), Verdict::PutOff(Outcome::default().failed("full").into()));
+        let (mut record, verdict) = (Record::default(), Verdict::PutOff(Outcome::default().with_error("full").into()));
         let mut waited = Duration::ZERO;
         while record.failures == 0 {
             record.end(&verdict);
@@ -185,21 +159,29 @@ mod tests {
 
     #[test]
     fn a_job_that_kills_three_workers_by_itself_is_set_aside() {
-        let (mut record, death) = (Record::default(), Outcome::default().failed("died"));
+        let (mut record, death) = (Record::default(), Outcome::default().with_error("died"));
         record.begin_alone(&death);
         record.end(&Verdict::HandedBack);
         (0..3).for_each(|_| record.begin_alone(&death));
         assert_eq!((record.failures, &record.outcome), (2, &None));
         record.begin_alone(&death);
-        assert_eq!(record.outcome, Some(Outcome { failures: 3, ..death }));
+        assert_eq!(record.outcome, Some(Outcome { failed_attempts: Some(3), ..death }));
     }
 
     #[test]
     fn version_1_is_still_read() {
         let stored = r#"{"version":1,"failures":1,"returns":2,"suspect":true,"running_alone":false,
-            "outcome":{"input":"/a.mov","output":"/a.mp4","ok":true,"frames":25,"failures":1}}"#;
+            "outcome":{"input":"/a.mov","output":"/a.mp4","ok":true,"frames":25,"failed_attempts":1}}"#;
         let Record { failures, returns, suspect, outcome, .. } = serde_json::from_str(stored).unwrap();
         let Outcome { input, ok, frames, .. } = outcome.unwrap();
         assert_eq!((failures, returns, suspect, &*input, ok, frames), (1, 2, true, "/a.mov", true, 25));
+    }
+
+    #[test]
+    fn a_later_releases_fields_survive_a_change() {
+        let mut record: Record = serde_json::from_str(r#"{"version":2,"returns":1,"priority":[7]}"#).unwrap();
+        record.end(&Verdict::HandedBack);
+        let stored = serde_json::to_value(record).unwrap();
+        assert!(stored["version"] == 2 && stored["returns"] == 2 && stored["priority"][0] == 7, "{stored}");
     }
 }

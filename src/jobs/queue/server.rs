@@ -109,7 +109,9 @@ impl Queue {
         while let Some(message) = self.ask(first_from(&self.set_aside, &format!("{SET_ASIDE}.>"), next))? {
             self.stop.check()?;
             next = message.sequence + 1;
-            show(serde_json::from_slice(&message.payload).unwrap_or_else(|cause| Outcome::default().failed(cause)))?;
+            show(
+                serde_json::from_slice(&message.payload).unwrap_or_else(|cause| Outcome::default().with_error(cause)),
+            )?;
         }
         // To the server, a purge up to 1 is a purge of everything.
         if forget && next > 1 {

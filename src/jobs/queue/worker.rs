@@ -15,11 +15,9 @@ use super::staging::Staging;
 use super::{Job, Outcome, Queue, Roots};
 use crate::av;
 use crate::engine::{BackendChoice, Engine, EngineConfig};
-use crate::error::{Error, Result, Unavailable};
+use crate::error::{Error, Result};
 use crate::jobs::transcode::{Company, Settings};
 use crate::os::{self, Signal, contain_panic};
-
-const CUDA_OUT_OF_MEMORY: u32 = 2;
 
 /// Reads a job's options as `vidlane transcode` would.
 pub type ReadOptions = fn(&[String]) -> Result<(Settings, BackendChoice)>;
@@ -111,7 +109,7 @@ impl Worker<'_> {
         let (started, job) = (Instant::now(), Job::read(claim.message()));
         let blank = blank_outcome(&claim.name, job.as_ref().ok());
         if claim.record.must_run_alone(claim.delivery) {
-            let death = blank.clone().failed("its worker died or fell silent while it ran nothing else");
+            let death = blank.clone().with_error("its worker died or fell silent while it ran nothing else");
             if claim.update(|record| record.begin_alone(&death))? {
                 claim.record.outcome.iter().for_each(|outcome| (self.tell)(Event::Settled(outcome)));
             }
@@ -125,11 +123,10 @@ impl Worker<'_> {
         };
         let is_idle = floor.attempts.fetch_sub(1, Relaxed) == 1;
 
-        let timed = |outcome| Outcome { seconds: started.elapsed().as_millis() as f64 / 1000.0, ..outcome };
         let error = match progress {
             Ok(Progress::Overtaken) => return self.settle(claim, None, None).map(|()| Ending::Nothing),
             Ok(Progress::Published(outcome)) => {
-                let outcome = timed(Outcome { worker: blank.worker, ..*outcome });
+                let outcome = Outcome { worker: blank.worker, ..*outcome }.with_time(started.elapsed());
                 return self.settle(claim, Some(Verdict::Ran(outcome.into())), None).map(|()| Ending::Worked);
             }
             // A fault may show as any error, such as a decoder's.
@@ -138,13 +135,12 @@ impl Worker<'_> {
         if let Error::GpuFault { .. } = error {
             let _ = floor.fault.set(error.clone());
         }
-        let failure = timed(blank.clone().failed(&error)).into();
+        let failure = blank.clone().with_error(&error).with_time(started.elapsed()).into();
         let (verdict, ending) = match error {
             _ if floor.fault.get().is_some() && !is_alone => (Verdict::Suspect, Ending::Nothing),
             Error::Aborted => (Verdict::HandedBack, Ending::Nothing),
             _ if self.roots.is_any_lost() => (Verdict::HandedBack, Ending::Nothing),
-            Error::Unavailable(Unavailable::SessionCap | Unavailable::NoRoom { .. })
-            | Error::Cuda { code: CUDA_OUT_OF_MEMORY, .. } => {
+            _ if error.shortage().is_some() => {
                 (if is_idle { Verdict::PutOff(failure) } else { Verdict::HandedBack }, Ending::NoRoom)
             }
             _ => (Verdict::Ran(failure), Ending::Failed),
@@ -209,5 +205,6 @@ impl Worker<'_> {
 
 fn blank_outcome(name: &str, job: Option<&Job>) -> Outcome {
     let worker = format!("{}:{}", os::host_name(), std::process::id());
-    Outcome { job: Some(name.to_owned()), worker: Some(worker), ..job.map(Outcome::of).unwrap_or_default() }
+    let outcome = job.map(|job| Outcome::new(&job.input, &job.output)).unwrap_or_default();
+    Outcome { job: Some(name.to_owned()), worker: Some(worker), ..outcome }
 }

@@ -56,6 +56,7 @@ pub struct Report {
     /// Those that every rung has.
     pub frames: u64,
     pub dropped: u64,
+    pub failed: u64,
     pub bytes: u64,
     /// What was left out, and what was damaged.
     pub warnings: Vec<String>,
@@ -226,7 +227,8 @@ impl Report {
     fn count(&mut self, pipeline: &Pipeline) -> Result<()> {
         let outputs = pipeline.stats().outputs;
         self.frames = outputs.iter().map(|output| output.encoded).min().unwrap_or(0);
-        self.dropped = outputs.iter().map(|output| output.dropped + output.failed).max().unwrap_or(0);
+        self.dropped = outputs.iter().map(|output| output.dropped).max().unwrap_or(0);
+        self.failed = outputs.iter().map(|output| output.failed).max().unwrap_or(0);
         self.bytes = outputs.iter().map(|output| output.bytes).sum();
         outputs.into_iter().find_map(|output| output.error).map_or(Ok(()), Err)
     }

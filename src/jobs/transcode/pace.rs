@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::Settings;
-use crate::config::{Deinterlace, Input};
+use crate::config::{Deinterlace, Input, RateControl};
 use crate::error::{Error, Result};
-use crate::video::{FieldOrder, Rational};
+use crate::video::Rational;
 
 /// Keeps rounding from deciding on which side of a whole number a time falls.
 const HAIR: f64 = 1e-6;
@@ -29,10 +29,8 @@ impl Cadence {
             Deinterlace::Field => Rational::reduced(wanted.num.into(), 2 * u64::from(wanted.den)),
             _ => wanted,
         };
-        let deinterlaces = match settings.transform.deinterlace {
-            Deinterlace::Auto => input.fields != FieldOrder::Progressive,
-            mode => mode != Deinterlace::Off,
-        };
+        let lossless = settings.encoding.rate_control == RateControl::Lossless;
+        let deinterlaces = settings.transform.deinterlace.settled(lossless).applies_to(input.fields);
         // A frame between two copies of itself looks still, and would be left combed.
         if deinterlaces && rate.as_f64() > 2.01 * input.rate.as_f64() {
             let problem = "interlaced frames can be doubled at most (add `--deinterlace field`, or lower the rate)";

@@ -44,10 +44,7 @@ impl Conversion {
         {
             picture.pixels = PixelFormat::Mono(packing);
         }
-        let deinterlaces = match transform.deinterlace {
-            Deinterlace::Auto => source.fields != FieldOrder::Progressive,
-            mode => mode != Deinterlace::Off,
-        };
+        let deinterlaces = transform.deinterlace.applies_to(source.fields);
         if deinterlaces && matches!(source.pixels, PixelFormat::Bayer(..)) {
             return Err(Error::config(
                 "deinterlacing",

@@ -2,7 +2,7 @@
 
 use super::geometry::Geometry;
 use super::{Conversion, lossless, woven};
-use crate::config::{Chroma, Codec, Deinterlace, Resize, ToneMapping, Transform};
+use crate::config::{Chroma, Codec, Resize, ToneMapping, Transform};
 use crate::error::{Error, Result};
 use crate::video::{
     Colour, Curve, FieldOrder, MAX_SIDE, Matrix, Model, PixelFormat, Primaries, Range, Rational, Sensor, Siting, Size,
@@ -75,11 +75,9 @@ pub fn target(source: &VideoFormat, transform: &Transform, carrier: Carrier) -> 
 
 /// By default a lossless output keeps fields woven and a mosaic as it is, whatever the source later turns into.
 fn settled(source: &VideoFormat, transform: &Transform, lossless: bool) -> Transform {
-    let stays_woven = lossless && transform.deinterlace == Deinterlace::Auto;
-    let deinterlace = if stays_woven { Deinterlace::Off } else { transform.deinterlace };
     // Settings for developing the mosaic show that colour is wanted.
     let demosaic = transform.demosaic.unwrap_or(!lossless || source.sensor.develops());
-    transform.clone().deinterlace(deinterlace).demosaic(demosaic)
+    transform.clone().deinterlace(transform.deinterlace.settled(lossless)).demosaic(demosaic)
 }
 
 impl Chroma {

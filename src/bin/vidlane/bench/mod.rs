@@ -14,6 +14,8 @@ use vidlane::internal::jobs::bench::{
 use vidlane::internal::video::{Rational, Size};
 use vidlane::{BackendChoice, EngineConfig, PixelFormat};
 
+use crate::WrongUsage;
+use crate::entry::{Given, Reader};
 use crate::gpu_args::OneGpuArgs;
 use crate::terminal::{self, Terminal};
 use crate::values::{self, BACKENDS, one_of};
@@ -22,13 +24,12 @@ const DELIVERIES: &[(&str, Delivery)] =
     &[("copied", Delivery::Copied), ("lent", Delivery::Lent), ("device", Delivery::Device)];
 
 #[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
 
     #[command(flatten)]
-    contexts: ContextsArgs,
+    contexts: Given<ContextsArgs>,
 }
 
 #[derive(clap::Subcommand)]
@@ -198,8 +199,19 @@ fn window(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "it must be 0.01 to 3600".into())
 }
 
+impl Args {
+    /// clap's own check for options before a subcommand would refuse the global ones too.
+    fn command(self) -> Result<Command, WrongUsage> {
+        match (self.command, &self.contexts.0[..]) {
+            (None, given) => Reader::new().read(given).map(Command::Contexts).map_err(|(_, cause)| WrongUsage(cause)),
+            (Some(command), []) => Ok(command),
+            (Some(_), [early, ..]) => Err(WrongUsage(format!("put --{} after the benchmark's name", early.key))),
+        }
+    }
+}
+
 pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
-    match args.command.unwrap_or(Command::Contexts(args.contexts)) {
+    match args.command()? {
         Command::Contexts(ContextsArgs { pipelines: mut counts, frames, seconds, repeats, load, common }) => {
             counts.sort_unstable();
             counts.dedup();

@@ -7,10 +7,7 @@ pub mod worker;
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use vidlane::internal::jobs::queue::{Access, Outcome};
-
-use crate::terminal;
+use vidlane::internal::jobs::queue::Access;
 
 /// Unlike an option, this keeps a password out of the list of processes.
 const URL_VARIABLE: &str = "VIDLANE_QUEUE";
@@ -45,20 +42,4 @@ impl AccessArgs {
         let identity = self.tls_cert.clone().zip(self.tls_key.clone());
         Access { url, credentials: self.credentials.clone(), authority: self.tls_ca.clone(), identity }
     }
-}
-
-/// Tells a job's warnings and error, and prints its line of JSON if that is wanted.
-fn show(outcome: &Outcome, json: bool) -> Result<()> {
-    let input = &outcome.input;
-    outcome.warnings.iter().for_each(|warning| terminal::complain("warning", &format!("{input}: {warning}")));
-    if !outcome.ok {
-        terminal::complain("error", &failure(outcome));
-    }
-    if json { terminal::print(&serde_json::to_string(outcome)?) } else { Ok(()) }
-}
-
-/// The error, after the input's name unless it has that.
-fn failure(Outcome { input, error, .. }: &Outcome) -> String {
-    let error = error.as_deref().unwrap_or_default();
-    if error.contains(input) { error.to_owned() } else { format!("{input}: {error}") }
 }

@@ -3,14 +3,16 @@
 use std::path::{self, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use vidlane::internal::jobs::Outcome;
 use vidlane::internal::jobs::batch::Item;
-use vidlane::internal::jobs::queue::{Job, Outcome, Queue, Submission, check_encoder_options};
+use vidlane::internal::jobs::queue::{Job, Queue, Submission, check_encoder_options};
 
-use super::options::Typed;
-use super::{AccessArgs, failure, show};
+use super::{AccessArgs, options};
+use crate::batch::{self, Summary};
+use crate::entry::Given;
+use crate::job_args::JobArgs;
 use crate::terminal::{self, Terminal};
-use crate::transcode::batch;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -52,7 +54,7 @@ pub struct Args {
     gpu: Option<String>,
 
     #[command(flatten)]
-    job: Typed,
+    job: Given<JobArgs>,
 
     #[command(flatten, next_help_heading = "Queue")]
     access: AccessArgs,
@@ -63,16 +65,16 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     if args.jobs.is_some() || args.gpu.is_some() {
         terminal::complain("warning", "--jobs and --gpu are for each worker to set, and are ignored here");
     }
-    let (started, settings) = (Instant::now(), args.job.args.settings());
+    let words = options::write(&args.job);
+    let (started, settings) = (Instant::now(), options::read(&words)?.0);
     check_encoder_options(&settings.encoding.options)?;
-    let (batch, passed_over) = batch::gather(&args.inputs, folder, settings)?;
-    let files = batch.items.len();
+    let (batch, mut summary) = batch::gather(&args.inputs, folder, settings)?;
 
-    let (mut jobs, mut summary) = (Vec::new(), Summary::default());
+    let mut jobs = Vec::new();
     for Item { input, output, refusal, .. } in batch.items {
-        let job = Job::new(path::absolute(input)?, path::absolute(output)?, args.job.words.clone());
+        let job = Job::new(path::absolute(input)?, path::absolute(output)?, words.clone());
         match refusal {
-            Some(error) => summary.add(&Outcome::of(&job).failed(error), args.json)?,
+            Some(error) => count(&Outcome::new(&job.input, &job.output).with_error(error), &mut summary, args)?,
             None => jobs.push(job),
         }
     }
@@ -83,48 +85,53 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
         let access = args.access.access();
         let queue = Queue::open(&access, &terminal.stop)?;
         let mut submission = Submission::new(&queue, &jobs);
-        submission
-            .send()
-            .with_context(|| format!("only {} of {files} jobs are known to be queued", submission.sent))?;
-        terminal.say(&format!("{} of {files} files queued on {}", jobs.len(), access.shown()));
+        submission.send().with_context(|| format!("only {} are known to be queued", summary.share(submission.sent)))?;
+        terminal.say(&format!("{} queued on {}", summary.share(jobs.len()), access.shown()));
         if !queue.has_had_workers() {
             terminal.say("no worker has joined this queue yet (start one with `vidlane worker`)");
         }
         if args.wait {
             wait(&mut submission, &mut summary, args, terminal)?;
-            terminal.say(&summary.totals(files, started.elapsed().as_secs_f64()));
+            terminal.say(&summary.totals("", started.elapsed()));
         } else if args.json {
             jobs.iter()
                 .enumerate()
                 .try_for_each(|(number, job)| announce(job, Some(submission.name_of(number)), args))?;
         }
     }
-    let failures = summary.failures.iter().map(|line| format!("failed: {line}"));
-    passed_over.into_iter().chain(failures).for_each(|line| terminal.say(&line));
-    ensure!(summary.failures.is_empty(), "{} of {files} files failed", summary.failures.len());
-    Ok(())
+    summary.list(&[], terminal);
+    summary.verdict()
 }
 
 /// Prints a job that hasn't run.
 fn announce(job: &Job, name: Option<String>, args: &Args) -> Result<()> {
-    let outcome = Outcome { ok: true, job: name, ..Outcome::of(job) };
-    if args.json { show(&outcome, true) } else { terminal::print(&format!("{} -> {}", outcome.input, outcome.output)) }
+    let outcome = Outcome { job: name, ..Outcome::new(&job.input, &job.output) };
+    if args.json {
+        return terminal::print_json(&outcome);
+    }
+    terminal::print(&format!("{} -> {}", outcome.input, outcome.output))
+}
+
+/// Prints a job that has ended, and counts it.
+fn count(outcome: &Outcome, summary: &mut Summary, args: &Args) -> Result<()> {
+    summary.add(outcome);
+    if args.json { terminal::print_json(outcome) } else { Ok(()) }
 }
 
 fn wait(submission: &mut Submission<'_>, summary: &mut Summary, args: &Args, terminal: &Terminal) -> Result<()> {
-    let (sent, mut ended, mut printed) = (submission.sent, 0, Ok(()));
-    let bar = batch::bar(sent as u64, terminal).with_message(format!("0 of {sent} files"));
+    let (mut left, mut printed) = (submission.sent, Ok(()));
+    let bar = terminal.batch_bar(left as u64).with_message(summary.progress());
     bar.tick();
     let outcome = submission.wait(&mut |outcome| {
-        if let Err(error) = bar.suspend(|| summary.add(&outcome, args.json)) {
+        if let Err(error) = bar.suspend(|| count(&outcome, summary, args)) {
             printed = Err(error);
         }
-        ended += 1;
-        bar.set_message(format!("{ended} of {sent} files"));
+        left -= 1;
+        bar.set_message(summary.progress());
         bar.inc(1);
     });
     bar.finish_and_clear();
-    outcome.with_context(|| format!("{} jobs have not ended", sent - ended))?;
+    outcome.with_context(|| format!("{left} jobs have not ended"))?;
     printed
 }
 
@@ -132,34 +139,8 @@ fn list_failed(args: &Args, terminal: &Terminal) -> Result<()> {
     let mut count = 0;
     Queue::open(&args.access.access(), &terminal.stop)?.list_set_aside(args.forget, |outcome| {
         count += 1;
-        terminal::print(&if args.json { serde_json::to_string(&outcome)? } else { failure(&outcome) })
+        if args.json { terminal::print_json(&outcome) } else { terminal::print(&outcome.failure().unwrap_or_default()) }
     })?;
     terminal.say(&format!("jobs set aside{}: {count}", if args.forget { ", and now forgotten" } else { "" }));
     Ok(())
-}
-
-#[derive(Default)]
-struct Summary {
-    done: usize,
-    skipped: usize,
-    frames: u64,
-    failures: Vec<String>,
-}
-
-impl Summary {
-    /// Prints how a job fared, and counts it.
-    fn add(&mut self, outcome: &Outcome, json: bool) -> Result<()> {
-        match outcome {
-            Outcome { ok: false, .. } => self.failures.push(failure(outcome)),
-            Outcome { skipped: true, .. } => self.skipped += 1,
-            Outcome { frames, .. } => (self.done, self.frames) = (self.done + 1, self.frames + frames),
-        }
-        show(outcome, json)
-    }
-
-    fn totals(&self, files: usize, seconds: f64) -> String {
-        let others = [(self.skipped, "there already"), (self.failures.len(), "failed")];
-        let (headline, frames) = (batch::headline(self.done, files, &others), self.frames);
-        format!("{headline}: {frames} frames, in {seconds:.2} s ({:.0} fps)", frames as f64 / seconds)
-    }
 }

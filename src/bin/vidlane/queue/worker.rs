@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use vidlane::internal::jobs::batch::default_jobs;
+use vidlane::internal::jobs::counted;
 use vidlane::internal::jobs::queue::{Event, Queue, Roots, Worker};
 use vidlane::internal::os;
 use vidlane::{BackendChoice, Engine, EngineConfig, Error};
 
-use super::{AccessArgs, options, show};
+use super::{AccessArgs, options};
+use crate::batch;
 use crate::gpu_args::{GpuArgs, test_fault};
 use crate::terminal::{self, Terminal};
 use crate::values::{self, BACKENDS, one_of};
@@ -61,11 +63,14 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
         }
         Event::Settled(outcome) => {
             if outcome.ok {
-                let what = if outcome.skipped { "there already".into() } else { format!("{} frames", outcome.frames) };
+                let what = if outcome.skipped { "there already".into() } else { counted(outcome.frames, "frame") };
                 terminal.say(&format!("{}: {what}, in {:.2} s", outcome.output, outcome.seconds));
             }
-            // The queue has the outcome, so a full log is no reason to stop.
-            let _ = show(outcome, args.json);
+            batch::complain(outcome);
+            if args.json {
+                // The queue has the outcome, so a full log is no reason to stop.
+                let _ = terminal::print_json(outcome);
+            }
         }
         Event::Returned { input, why } => terminal::complain("warning", &format!("{input} is handed back: {why}")),
     };

@@ -22,7 +22,7 @@ use crossbeam_channel::{after, never, select};
 pub use settings::Args;
 use tempfile::TempDir;
 use vidlane::internal::os::{self, Signal};
-use vidlane::{Engine, EngineConfig, Error, Unavailable};
+use vidlane::{Engine, EngineConfig, Error};
 
 use self::recording::Recording;
 use self::restart::Alarm;
@@ -96,7 +96,8 @@ fn engine_config(options: &RecorderOptions) -> EngineConfig {
 fn try_out(camera: &CameraSettings, engine: &Engine, args: &Args) -> Result<()> {
     let scratch = args.dry_run.then(TempDir::new).transpose().context("can't make a temporary folder")?;
     match camera.try_out(engine, scratch.as_ref().map_or(&camera.folder, TempDir::path)) {
-        Ok(()) | Err(Error::Unavailable(Unavailable::SessionCap { .. } | Unavailable::NoRoom { .. })) => Ok(()),
+        Ok(()) => Ok(()),
+        Err(error) if error.shortage().is_some() => Ok(()),
         Err(Error::Output { kind: Some(kind), .. }) if os::is_full(kind) => Ok(()),
         Err(error @ Error::Config { .. }) => Err(args.blame(camera.problem(&error)).into()),
         Err(error @ (Error::Unavailable(_) | Error::Encoder { .. })) => {

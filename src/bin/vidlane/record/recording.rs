@@ -166,16 +166,16 @@ impl CameraSettings {
     }
 
     fn output(&self, folder: &Path) -> Output {
-        let (files, encoding) = (&self.options.files, &self.options.encoding);
+        let (files, encoder) = (&self.options.files, &self.options.encoding.encoder);
         let segments = Segments::new(folder, &self.name).length(files.segment).format(files.format);
         let segments = files.max_age.into_iter().fold(segments, Segments::max_age);
         let output = Output::segments(files.max_size.into_iter().fold(segments, Segments::max_bytes))
             .frame_log(files.frame_log)
-            .encoder(&*encoding.encoder)
-            .rate_control(encoding.rate.control())
-            .preset(encoding.preset)
-            .keyframe_interval(encoding.keyframe_interval);
-        self.live.iter().fold(encoding.codec.into_iter().fold(output, Output::codec), Output::tee_live)
+            .encoder(&*encoder.name)
+            .rate_control(encoder.rate.control())
+            .preset(encoder.preset)
+            .keyframe_interval(self.options.encoding.keyframe_interval);
+        self.live.iter().fold(encoder.codec.into_iter().fold(output, Output::codec), Output::tee_live)
     }
 
     fn input(&self, input: Input, rate: Rate, sound: Option<SoundFormat>) -> Input {

@@ -5,6 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use humantime::format_duration;
 use serde_json::json;
+use vidlane::internal::jobs::counted;
+use vidlane::internal::plan::Container;
 use vidlane::{Engine, Error};
 
 use super::restart;
@@ -27,17 +29,12 @@ pub fn print_plan(settings: &Settings, engine: &Engine, json: bool) -> Result<()
             print_json(camera, engine, &Report::default(), None, Duration::ZERO)?;
             continue;
         }
-        let (files, encoding) = (&camera.options.files, &camera.options.encoding);
+        let (files, encoder) = (&camera.options.files, &camera.options.encoding.encoder);
+        let (folder, length) = (camera.folder.display(), format_duration(files.segment));
         let mut lines = vec![
             format!("{}: {}", camera.name, camera.source),
-            format!(
-                "into {}, as {:?} in segments of {}",
-                camera.folder.display(),
-                files.format,
-                format_duration(files.segment)
-            ),
-            format!("encoder {}, {:?}, {:?}", encoding.encoder, encoding.preset, encoding.rate.control())
-                .to_lowercase(),
+            format!("into {folder}, as .{} in segments of {length}", Container::from(files.format).extension()),
+            encoder.to_string(),
         ];
         lines.extend(files.max_age.map(|age| format!("kept for {}", format_duration(age))));
         lines.extend(files.max_size.map(|bytes| format!("kept under {}", indicatif::DecimalBytes(bytes))));
@@ -69,12 +66,8 @@ impl Ending<'_> {
 
 pub fn totals(report: &Report) -> String {
     let Counts { encoded, dropped, failed, files, .. } = report.counts;
-    let files = format!("{files} file{}", if files == 1 { "" } else { "s" });
-    format!(
-        "{}: {encoded} frames in {files}; {dropped} dropped, {failed} failed, {} lost",
-        report.name,
-        report.all_lost()
-    )
+    let (frames, files) = (counted(encoded, "frame"), counted(files, "file"));
+    format!("{}: {frames} in {files}; {dropped} dropped, {failed} failed, {} lost", report.name, report.all_lost())
 }
 
 /// `None` if the camera recorded something.
@@ -106,9 +99,9 @@ fn print_json(
         "connections": report.connections,
         "restarts": restart::count(),
         "seconds": time.as_millis() as f64 / 1000.0,
-        "backend": if engine.uses_gpu() { "gpu" } else { "cpu" },
+        "backend": engine.backend_name(),
         "decoder": report.decoder,
         "encoder": report.encoder,
     });
-    terminal::print(&line.to_string())
+    terminal::print_json(&line)
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use vidlane::internal::jobs::transcode::{Engines, Settings};
 
-use super::JobArgs;
 use crate::gpu_args::GpuArgs;
+use crate::job_args::JobArgs;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -19,8 +19,8 @@ pub struct Args {
     #[arg(required = true, value_name = "INPUT")]
     pub(super) inputs: Vec<PathBuf>,
 
-    /// The file to write: .mp4, .mov, .mkv, .webm, .ts, .m3u8, .ivf, .h264, .hevc, or unencoded .y4m and .yuv. Or a
-    /// folder, or - for standard output
+    /// The file to write: .mp4, .m4v, .mov, .mkv, .webm, .ts, .m3u8, .ivf, .h264, .hevc, or unencoded .y4m and .yuv.
+    /// Or a folder, or - for standard output
     #[arg(short, long)]
     pub(super) output: PathBuf,
 

@@ -1,17 +1,14 @@
 //! `vidlane transcode`.
 
 mod args;
-pub mod batch;
-mod job_args;
+mod batch;
 mod single;
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 pub use args::Args;
-pub use job_args::JobArgs;
-use serde_json::json;
+use vidlane::internal::jobs::Outcome;
 use vidlane::internal::jobs::transcode::Report;
 use vidlane::{Engine, Error};
 
@@ -25,42 +22,21 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     }
 }
 
-/// How one input fared.
-struct Ending<'a> {
-    input: &'a Path,
-    output: &'a Path,
-    engine: Option<&'a Engine>,
-    report: &'a Report,
-    error: Option<&'a Error>,
-    time: Duration,
+fn outcome_of(input: &Path, output: &Path, engine: Option<&Engine>, report: &Report, error: Option<&Error>) -> Outcome {
+    let outcome = Outcome::new(input, output).with_files(report.files.iter().map(AsRef::as_ref));
+    error.into_iter().fold(outcome.with_work(report, engine), Outcome::with_error)
 }
 
-impl Ending<'_> {
-    /// Prints what standard output is due: the line of JSON, or a dry run's plan.
-    fn print(&self, args: &Args) -> Result<()> {
-        let report = self.report;
-        let plan = report.plan.as_ref().filter(|_| args.dry_run);
-        if !args.json {
-            return plan.map_or(Ok(()), |plan| terminal::print(plan));
-        }
-        let line = json!({
-            "input": self.input.to_string_lossy(),
-            "output": self.output.to_string_lossy(),
-            "ok": self.error.is_none(),
-            "error": self.error.map(ToString::to_string),
-            "skipped": report.skipped,
-            "frames": report.frames,
-            "dropped": report.dropped,
-            "seconds": self.time.as_millis() as f64 / 1000.0,
-            "backend": self.engine.map(|engine| if engine.uses_gpu() { "gpu" } else { "cpu" }),
-            "decoder": report.decoder,
-            "encoder": report.encoder,
-            "files": report.files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
-            "warnings": report.warnings,
-            "plan": plan,
-        });
-        terminal::print(&line.to_string())
+/// Prints what standard output is due: the line of JSON, or a dry run's plan.
+fn print(outcome: Outcome, report: &Report, args: &Args) -> Result<()> {
+    match report.plan.clone().filter(|_| args.dry_run) {
+        plan if args.json => terminal::print_json(&Outcome { plan, ..outcome }),
+        plan => plan.map_or(Ok(()), |plan| terminal::print(&plan)),
     }
+}
+
+fn megabytes(bytes: u64) -> String {
+    format!("{:.2} MB", bytes as f64 / 1e6)
 }
 
 /// The plan with `--verbose`, and otherwise a line on what does the work. `None` until that is settled.

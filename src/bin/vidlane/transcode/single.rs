@@ -10,7 +10,8 @@ use vidlane::Engine;
 use vidlane::internal::jobs::transcode::{Report, Transcode};
 use vidlane::internal::os;
 
-use super::{Args, Ending, announcement};
+use super::{Args, announcement, megabytes, outcome_of, print};
+use crate::batch::work;
 use crate::terminal::{self, Terminal};
 
 pub fn run(input: &Path, args: &Args, terminal: &Terminal) -> Result<()> {
@@ -22,19 +23,17 @@ pub fn run(input: &Path, args: &Args, terminal: &Terminal) -> Result<()> {
     let engine = args.engines().and_then(|engines| engines.for_job(file.map(|file| file.len()), 1));
     let mut report = Report::default();
     let outcome = engine.clone().and_then(|engine| transcode(input, args, &engine, terminal, &mut report));
-    let (output, engine, error, time) =
-        (&*args.output, engine.as_ref().ok(), outcome.as_ref().err(), started.elapsed());
-    Ending { input, output, engine, report: &report, error, time }.print(args)?;
+    let time = started.elapsed();
+    let line = outcome_of(input, &args.output, engine.as_ref().ok(), &report, outcome.as_ref().err());
+    let names = line.files.join(", ");
+    print(line.with_time(time), &report, args)?;
     outcome?;
 
-    let names = report.files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ");
     if report.skipped {
         terminal.say(&format!("{names}: there already"));
     } else if !args.dry_run {
-        let (frames, megabytes, seconds) = (report.frames, report.bytes as f64 / 1e6, time.as_secs_f64());
-        let speed = frames as f64 / seconds;
-        terminal
-            .say(&format!("{names}: {frames} frames, {megabytes:.2} MB of video, in {seconds:.2} s ({speed:.0} fps)"));
+        let size = format!(", {} of video", megabytes(report.bytes));
+        terminal.say(&format!("{names}: {}", work(report.frames, &size, time)));
     }
     Ok(())
 }
@@ -66,7 +65,7 @@ fn transcode(
         let bar = bar.get_or_insert_with(|| {
             announcement(report, engine, terminal).filter(|_| !args.dry_run).inspect(|line| terminal.say(line));
             warn(report);
-            terminal.progress(report.expected_frames)
+            terminal.frame_bar(report.expected_frames)
         });
         bar.set_position(report.frames);
     });

@@ -4,6 +4,7 @@ use super::{Mode, Point, Settings};
 use crate::jobs::bench::chart::{Chart, Drawing, Line, Panel};
 use crate::jobs::bench::report::{Cell, Table};
 use crate::jobs::bench::{Delivery, Latencies, Limits, Spread};
+use crate::jobs::counted;
 
 const COLUMNS: &[(&str, &str)] = &[
     ("frames", "frames"),
@@ -163,10 +164,8 @@ impl Results<'_> {
         let last = |delivery, mode| self.points(delivery, false).rfind(|point| point.mode == mode);
         let Some(shared) = last(self.deliveries[0], 0) else { return "Nothing was measured.".into() };
         let Some(private) = last(self.deliveries[0], 1) else {
-            let (count, fps) = (shared.round.cameras, shared.fps().median);
-            return format!(
-                "With no GPU there are no contexts to compare; {count} pipelines on the CPU reach {fps:.0} fps."
-            );
+            let (count, fps) = (counted(shared.round.cameras, "pipeline"), shared.fps().median);
+            return format!("With no GPU there are no contexts to compare; the CPU reaches {fps:.0} fps over {count}.");
         };
         let ratio = |&delivery: &Delivery| {
             Some(format!(
@@ -176,8 +175,8 @@ impl Results<'_> {
             ))
         };
         format!(
-            "At {} pipelines, the shared context's speed against one each is {}, in {:.0} MiB against {:.0}.",
-            shared.round.cameras,
+            "At {}, the shared context's speed against one each is {}, in {:.0} MiB against {:.0}.",
+            counted(shared.round.cameras, "pipeline"),
             self.deliveries.iter().filter_map(ratio).collect::<Vec<_>>().join(", "),
             self.gpu_mib(shared),
             self.gpu_mib(private),

@@ -24,8 +24,8 @@ use crate::config::Preset;
 use crate::cpu::CpuBackend;
 use crate::engine::{Contexts, Engine};
 use crate::error::{Error, Result};
+use crate::jobs::counted;
 use crate::os::Signal;
-use crate::os::cores;
 use crate::stage::Backend;
 use crate::video::{PixelFormat, Size};
 
@@ -197,7 +197,7 @@ fn chart(rows: &[Row], streams: usize, title: &str) -> Chart {
         at: (row.speeds[1].fps, 100.0 + 100.0 * row.size()),
     };
     let drawing = Drawing::Points {
-        across: format!("frames a second, over {streams} streams"),
+        across: format!("frames a second, over {}", counted(streams, "stream")),
         up: "size at equal PSNR, %",
         points: rows.iter().map(point).collect(),
     };
@@ -205,14 +205,14 @@ fn chart(rows: &[Row], streams: usize, title: &str) -> Chart {
 }
 
 fn verdict(rows: &[Row], streams: usize) -> String {
-    let (anchor, fps) = (ANCHOR.name(), rows[0].speeds[1].fps);
+    let (anchor, fps, streams) = (ANCHOR.name(), rows[0].speeds[1].fps, counted(streams, "stream"));
     match rows.iter().find(|row| row.contender == Contender::Cuda(Preset::Fast)) {
         Some(fast) => format!(
-            "Over {streams} streams, the CUDA encoder's fast preset runs at {:.1} times the speed of {anchor}, at {:.0}% \
+            "Over {streams}, the CUDA encoder's fast preset runs at {:.1} times the speed of {anchor}, at {:.0}% \
              of its size.",
             fast.speeds[1].fps / fps,
             100.0 + 100.0 * fast.size()
         ),
-        None => format!("With no GPU there is no CUDA encoder; {anchor} makes {fps:.0} fps over {streams} streams."),
+        None => format!("With no GPU there is no CUDA encoder; {anchor} makes {fps:.0} fps over {streams}."),
     }
 }

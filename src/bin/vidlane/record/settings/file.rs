@@ -6,9 +6,9 @@ use clap::Args;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::entry::{Entry, Reader};
 use super::options::{CameraOptions, RecorderOptions};
 use super::{Listed, Problem};
+use crate::entry::{Entry, Reader};
 
 /// Later releases may add keys. One that changes the meaning of a key must raise this, and still read the old files.
 const VERSION: &str = "1";

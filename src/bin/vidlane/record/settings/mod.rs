@@ -1,6 +1,5 @@
 //! From the command line and the settings file to a list of cameras, with every fault found before anything starts.
 
-mod entry;
 mod file;
 mod options;
 mod text;
@@ -11,11 +10,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use entry::{Entry, Given, Reader};
 pub use options::{CameraOptions, RecorderOptions, SourceOptions};
 
 use super::source::Source;
 use crate::WrongUsage;
+use crate::entry::{Entry, Given, Reader};
 
 /// Far more than any list of cameras needs.
 const LARGEST_FILE: u64 = 4 << 20;
@@ -150,6 +149,11 @@ impl CameraSettings {
             return Err(fault(line_of("output"), "the output must be a folder (`live` sends to an address)"));
         }
 
+        // This keeps other words in braces free for later releases.
+        if options.files.live.iter().any(|target| target.replace("{name}", "").contains(['{', '}'])) {
+            let text = "`live` knows only {name} in braces (in an address, write a brace as %7B or %7D)";
+            return Err(fault(line_of("live"), text));
+        }
         let live: Vec<_> = options.files.live.iter().map(|target| target.replace("{name}", &name)).collect();
         let taken: Vec<_> = others.iter().flat_map(|other| &other.live).collect();
         if live.iter().enumerate().any(|(number, target)| taken.contains(&target) || live[..number].contains(target)) {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use vidlane::internal::av::live::Protocol;
 use vidlane::internal::v4l2::Coding;
 use vidlane::internal::video::{Rational, Size};
-use vidlane::{BackendChoice, Codec, Preset, SegmentFormat};
+use vidlane::{BackendChoice, SegmentFormat};
 
-use crate::encoding_args::{CODECS, PRESETS, RateArgs};
+use crate::encoding_args::EncoderArgs;
 use crate::gpu_args::GpuArgs;
 use crate::picture_args::{PictureArgs, SourceArgs};
 use crate::values::{self, BACKENDS, one_of};
@@ -123,20 +123,8 @@ pub struct SourceOptions {
 
 #[derive(clap::Args)]
 pub struct EncodingOptions {
-    /// [default: h264]
-    #[arg(long, ignore_case = true, value_parser = one_of(CODECS))]
-    pub codec: Option<Codec>,
-
-    /// `auto`, `nvenc`, `cuda`, or a libavcodec encoder such as libx264; only `auto` falls back
-    #[arg(long, default_value = "auto", value_name = "NAME")]
-    pub encoder: String,
-
     #[command(flatten)]
-    pub rate: RateArgs,
-
-    /// How speed is traded for size
-    #[arg(long, default_value = "balanced", ignore_case = true, value_parser = one_of(PRESETS))]
-    pub preset: Preset,
+    pub encoder: EncoderArgs,
 
     /// The longest time between keyframes
     #[arg(long, default_value = "2", value_name = "SECONDS", value_parser = values::length)]

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use vidlane::internal::video::{MAX_SIDE, Rational, Size};
+use vidlane::internal::video::{MAX_SIDE, MICROSECOND, Rational, Size};
 use vidlane::{Frame, Input, Matrix, PixelFormat, SampleFormat, SoundFormat};
 
 use super::Stage;
@@ -13,7 +13,6 @@ use crate::record::recording::Wait;
 use crate::record::settings::SourceOptions;
 use crate::values;
 
-const MICROS: Rational = Rational::new(1, 1_000_000);
 const SAMPLE: Rational = Rational::new(1, 48_000);
 const TONE_HERTZ: f64 = 1000.0;
 
@@ -69,7 +68,7 @@ impl Pattern {
         let input = Input::new(PixelFormat::Uyvy, self.size.width, self.size.height).matrix(Matrix::Bt709);
         let (mut canvas, step, start) = (Canvas::with_bars(self.size), self.rate.inverse(), Instant::now());
         for number in 0..self.frames {
-            let own = step.rescale(number, MICROS);
+            let own = step.rescale(number, MICROSECOND);
             let due = start + Duration::from_micros(own as u64);
             if self.is_paced {
                 stop.sleep_until(due);
@@ -87,7 +86,7 @@ impl Pattern {
             );
             if self.has_tone {
                 let samples = step.rescale(number, SAMPLE)..step.rescale(number + 1, SAMPLE);
-                let ticks = clock.sound(SAMPLE.rescale(samples.start, MICROS)).expect("a picture came first");
+                let ticks = clock.sound(SAMPLE.rescale(samples.start, MICROSECOND)).expect("a picture came first");
                 recording.offer_sound(&samples.flat_map(tone).collect::<Vec<_>>(), ticks);
             }
         }

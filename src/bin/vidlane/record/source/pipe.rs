@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use vidlane::internal::os::{self, Interruptible};
 use vidlane::internal::v4l2::Coding;
-use vidlane::internal::video::{Layout, MAX_SIDE, Rational};
+use vidlane::internal::video::{Layout, MAX_SIDE, MICROSECOND, Rational};
 use vidlane::{Frame, Input};
 
 use super::Stage;
@@ -14,7 +14,6 @@ use crate::record::recording::Wait;
 use crate::record::settings::SourceOptions;
 use crate::record::status::{Loss, Status};
 
-const MICROS: Rational = Rational::new(1, 1_000_000);
 /// Frames follow each other at the stated rate, unless one is this much later than due.
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -73,7 +72,8 @@ impl Pipe {
             }
             let late = asked.elapsed().saturating_sub(Duration::from_secs_f64(step.as_f64()));
             paused += if late > PAUSE { late } else { Duration::ZERO };
-            let ticks = stage.clock.picture(step.rescale(number, MICROS) + paused.as_micros() as i64, Instant::now());
+            let ticks =
+                stage.clock.picture(step.rescale(number, MICROSECOND) + paused.as_micros() as i64, Instant::now());
             let frame = Frame::packed(&bytes, self.stride, ticks);
             stage.recording.offer(self.input.clone(), self.rate, frame, Wait::Always);
         }

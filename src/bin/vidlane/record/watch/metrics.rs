@@ -14,7 +14,7 @@ const PER_CAMERA: &[(&str, &str, Measure)] = &[
     ("frames_failed_total", "Frames that an error or a full disk kept from the file.", |it| it.counts.failed),
     ("frames_in_flight", "Frames on their way to the disk.", |it| it.counts.in_flight),
     ("frames_damaged_total", "Frames that were recorded though they came with errors.", |it| it.damaged),
-    ("sound_lost_samples_total", "Samples of sound that were not recorded.", |it| it.counts.lost_samples),
+    ("sound_samples_lost_total", "Samples of sound that were not recorded.", |it| it.counts.lost_samples),
     ("video_bytes_total", "The size of the encoded frames.", |it| it.counts.bytes),
     ("segments_total", "Segments begun.", |it| it.counts.files),
     ("connections_total", "Connections that gave a frame.", |it| it.connections),
