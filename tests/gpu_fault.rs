@@ -1,12 +1,11 @@
 //! A kernel that crashes. This is a program of its own, as nothing in the process can use CUDA afterwards.
 
-#[allow(dead_code)]
-#[path = "pipeline/rig.rs"]
-mod rig;
+mod support;
 
 use std::fs;
 
-use rig::*;
+use support::rig::*;
+use support::wait::*;
 use vidlane::{BackendChoice, Engine, EngineConfig, Error, FieldOrder, Output, Pipeline, Refused};
 
 /// Pushes until the pipeline has ended. Its file must then hold the frames that count as encoded, each one whole.

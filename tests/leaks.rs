@@ -1,6 +1,8 @@
 //! Short-lived threads and pipelines leave nothing behind. This is a program of its own, as it counts what the whole
 //! process holds.
 
+mod support;
+
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, thread};
@@ -92,9 +94,7 @@ fn nothing_is_left_behind(backend: BackendChoice) {
             assert_eq!(pipeline.stop_output(clip.unwrap()).unwrap().encoded, 2);
             pipeline.stop_output(tap.unwrap()).unwrap();
         }
-        while pipeline.stats().outputs[0].in_flight > 0 {
-            thread::sleep(Duration::from_millis(1));
-        }
+        support::wait::wait_until(|| pipeline.stats().outputs[0].in_flight == 0);
     };
     change_everything(20);
     let before = Held::now(&engine);

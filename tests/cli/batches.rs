@@ -2,13 +2,12 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::thread;
-use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::studio::*;
+use crate::support::studio::*;
+use crate::support::wait::wait_until;
 
 /// Writes a video of so many frames, which tell it from the others.
 fn clip(studio: &Studio, name: &str, frames: u32) {
@@ -32,7 +31,7 @@ fn tree(folder: &Path) -> Vec<String> {
 
 /// The lines of JSON, in the order of their inputs.
 fn lines(run: &Run) -> Vec<Value> {
-    let mut lines: Vec<Value> = run.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let mut lines = lines_of(&run.stdout);
     lines.sort_by_key(|line| line["input"].to_string());
     lines
 }
@@ -133,10 +132,10 @@ fn a_batch_that_was_killed_or_interrupted_resumes() {
         let pipe = File::options().read(true).write(true).open(studio.path("b.raw")).unwrap();
         let arguments = format!("transcode a.raw b.raw c.raw -o out {raw} -q");
         let mut child = studio.command(program(), &arguments).spawn().unwrap();
-        while !studio.path("out/a.mp4").exists() || tree(&studio.path("out")).len() < 2 {
+        wait_until(|| {
             assert_eq!(child.try_wait().unwrap(), None);
-            thread::sleep(Duration::from_millis(5));
-        }
+            studio.path("out/a.mp4").exists() && tree(&studio.path("out")).len() >= 2
+        });
         kill_process(Pid::from_child(&child), signal).unwrap();
         assert_eq!((child.wait().unwrap().code(), tree(&studio.path("out")).len()), (status, left));
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 const SMALL: &str = "--size 320x240 --seconds 0.05";
 
@@ -85,6 +85,14 @@ fn a_benchmark_that_cannot_run_says_why() {
     studio
         .vidlane(&format!("bench {SMALL} --backend cpu --encoder nonsense"))
         .assert_fails(1, "no video encoder named");
+}
+
+#[test]
+fn only_global_options_may_come_before_a_benchmarks_name() {
+    let studio = Studio::new();
+    let run = studio.vidlane("bench -q kernels --backend cpu --size 64x32 --json y210le");
+    assert_eq!((run.status, lines_of(&run.stdout).len()), (Some(0), 8), "{run:#?}");
+    studio.vidlane("bench --json overlap").assert_fails(2, "put --json after");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What an output can't keep is said, however it comes to be lost.
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 #[track_caller]
 fn assert_warns(studio: &Studio, arguments: &str, words: &str) {

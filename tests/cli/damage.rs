@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::net::TcpListener;
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 /// Checks that `bad` is saved with a warning, and fails with `--strict`. Returns the warnings.
 #[track_caller]

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 const X264: &str = "-c:v libx264 -preset veryfast -x264-params keyint=10:scenecut=0:b-adapt=0";
 const X265: &str = "-c:v libx265 -preset ultrafast -x265-params log-level=none:keyint=10:min-keyint=10";

@@ -1,6 +1,7 @@
 //! `vidlane doctor`.
 
-use crate::studio::*;
+use crate::support::nvenc_double;
+use crate::support::studio::*;
 
 /// What the report says of a subject: its verdict, then its detail.
 #[track_caller]
@@ -39,12 +40,13 @@ fn a_gpu_converts_and_decodes() {
 #[test]
 fn the_full_report_tries_each_mode_on_nvenc_or_else_in_software() {
     // The double makes only H.264, so it stands for a GPU that has no other codec.
-    let built = |place: &str| program().with_file_name(place);
-    let double =
-        ["libnvenc_double.so", "examples/libnvenc_double.so"].map(built).into_iter().find(|it| it.is_file()).unwrap();
     let mut command = Studio::new().command(program(), "doctor --full --nvenc-library");
     let run = Run::of(
-        command.arg(double).current_dir("/").env("CUDA_VISIBLE_DEVICES", "").env("NVENC_DOUBLE", "without=hevc,av1"),
+        command
+            .arg(nvenc_double())
+            .current_dir("/")
+            .env("CUDA_VISIBLE_DEVICES", "")
+            .env("NVENC_DOUBLE", "without=hevc,av1"),
     );
 
     assert_eq!(run.status, Some(0), "{run:#?}");

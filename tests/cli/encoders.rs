@@ -1,6 +1,6 @@
 //! libavcodec's encoders, and the options that steer them.
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 #[test]
 fn any_encoder_can_be_named() {

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 
 use serde_json::Value;
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 #[test]
 fn an_input_that_is_no_video_leaves_the_earlier_output_alone() {

@@ -1,6 +1,6 @@
 //! `--gpu`.
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 #[test]
 #[ignore = "needs a GPU"]

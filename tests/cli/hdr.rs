@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 const PQ: &str = "-frames:v 6 -pix_fmt yuv420p10le -color_primaries bt2020 -colorspace bt2020nc -color_trc smpte2084 \
                   -c:v libx265 -preset ultrafast -x265-params log-level=none";

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 /// With `in.mp4`: three seconds with sound, and a change of scene that would draw a keyframe.
 fn studio() -> Studio {

@@ -18,6 +18,7 @@ mod manual;
 mod queue;
 mod signals;
 mod spans;
-mod studio;
+#[path = "../support/mod.rs"]
+mod support;
 mod tracks;
 mod transcode;

@@ -1,6 +1,6 @@
 //! Completions and manual pages, as the shell and `man` take them.
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 #[test]
 fn bash_completes_an_option_of_a_command() {

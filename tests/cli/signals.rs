@@ -2,12 +2,11 @@
 
 use std::io::Write;
 use std::process::Stdio;
-use std::thread;
-use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::studio::*;
+use crate::support::studio::*;
+use crate::support::wait::wait_until;
 
 #[test]
 fn a_signal_removes_the_unfinished_file_even_while_the_input_is_stalled() {
@@ -21,10 +20,10 @@ fn a_signal_removes_the_unfinished_file_even_while_the_input_is_stalled() {
         // The pipe stays open, so the transcode can't end by itself.
         let mut pipe = child.stdin.take().unwrap();
         pipe.write_all(&stream).unwrap();
-        while studio.files().len() < 2 {
+        wait_until(|| {
             assert_eq!(child.try_wait().unwrap(), None);
-            thread::sleep(Duration::from_millis(5));
-        }
+            studio.files().len() >= 2
+        });
 
         kill_process(Pid::from_child(&child), signal).unwrap();
         Run::from(child.wait_with_output().unwrap()).assert_fails(130, "stopped before the end");

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 /// Four seconds in which each frame is as bright as its number.
 const NUMBERED: &str = "-f lavfi -i color=s=64x64:r=25:d=4,geq=2*N+16:128:128";
@@ -99,6 +99,7 @@ fn a_steady_rate_drops_and_repeats_frames() {
     let interlaced = "in.mkv --input-field-order tff --fps 60";
     studio.vidlane(&format!("transcode {interlaced} -o no.mp4")).assert_fails(2, "--deinterlace field");
     assert_eq!(studio.transcode(&format!("{interlaced} --deinterlace field -o out.mp4 -y"))["frames"], 240);
+    assert_eq!(studio.transcode(&format!("{interlaced} --lossless -o woven.mkv"))["frames"], 240);
 }
 
 #[test]

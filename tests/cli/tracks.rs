@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::time::{Duration, SystemTime};
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 /// With `in.mkv`: AAC in English, G.711 in French that starts late, subtitles, and two chapters.
 fn studio() -> Studio {

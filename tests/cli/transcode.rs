@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use serde_json::json;
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 #[test]
 fn the_sample_clip_comes_out_whole_with_a_line_of_json() {
@@ -16,7 +16,7 @@ fn the_sample_clip_comes_out_whole_with_a_line_of_json() {
 
     assert!(report.as_object_mut().unwrap().remove("seconds").unwrap().as_f64().unwrap() > 0.0);
     let wanted = json!({
-        "input": "in.mp4", "output": "out.mp4", "ok": true, "error": null, "frames": 90, "dropped": 0,
+        "input": "in.mp4", "output": "out.mp4", "ok": true, "error": null, "frames": 90, "dropped": 0, "failed": 0,
         "backend": "cpu", "decoder": "h264", "encoder": "libx264", "warnings": [], "plan": null,
         "skipped": false, "files": ["out.mp4"],
     });

@@ -5,9 +5,10 @@ use vidlane::PixelFormat::{self, *};
 use vidlane::internal::video::{Model, Names, Size, VideoFormat};
 use vidlane::{Pattern, RawPacking};
 
+use crate::command::numbers;
 use crate::picture::{Grid, noise, samples};
 use crate::reference::colour_at;
-use crate::studio::{Studio, numbers};
+use crate::support::studio::Studio;
 use crate::writer;
 
 const SIZE: Size = Size::new(56, 6);
@@ -39,9 +40,9 @@ fn what_ffmpeg_repacks_gives_the_same_picture_as_its_planes() {
     for (planar, names) in repacked {
         // FFmpeg's v210 writer clips the codes that SDI reserves.
         let planes = samples(&VideoFormat::new(planar, SIZE), |_, _, _, max| rng.u16(4..=max - 4));
-        studio.write("planar.raw", &plain_bytes(planar.depth(), planes));
+        studio.write("planar.raw", plain_bytes(planar.depth(), planes));
         let read = |file, format: &str| {
-            studio.frames(&format!("{file} --input-format {format} --input-size {SIZE} --depth 10 --chroma 444"))
+            studio.converted(&format!("{file} --input-format {format} --input-size {SIZE} --depth 10 --chroma 444"))
         };
         let expected = read("planar.raw", planar.name());
         for name in names.split(' ') {
@@ -59,7 +60,7 @@ fn what_ffmpeg_repacks_gives_the_same_picture_as_its_planes() {
 fn ffmpeg_agrees_with_the_tests_writer_on_the_rest() {
     let studio = Studio::new();
     let decode = |format: PixelFormat, input: &[Grid<u16>], to: PixelFormat| {
-        studio.write("in.raw", &bytes(format, input));
+        studio.write("in.raw", bytes(format, input));
         let arguments = format!("-f rawvideo -pix_fmt {format} -s {SIZE} -i in.raw -pix_fmt {to} -f rawvideo -");
         numbers(&studio.ffmpeg(&arguments), to.depth())
     };
@@ -92,8 +93,8 @@ fn padded_and_bottom_up_rows_give_the_same_picture() {
         let mut rows = writer::write(format, &input, &mut Rng::with_seed(0)).remove(0);
         let read = |rows: &[Vec<u8>], stride: isize| {
             let padded = rows.iter().map(|row| [row.clone(), vec![0xEE; stride.unsigned_abs() - row.len()]].concat());
-            studio.write("in.raw", &padded.collect::<Vec<_>>().concat());
-            studio.frames(&format!("in.raw --input-format {format} --input-size {SIZE} --input-stride {stride}"))
+            studio.write("in.raw", padded.collect::<Vec<_>>().concat());
+            studio.converted(&format!("in.raw --input-format {format} --input-size {SIZE} --input-stride {stride}"))
         };
         let tight = rows[0].len() as isize;
         let expected = read(&rows, tight);

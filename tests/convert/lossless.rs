@@ -5,8 +5,9 @@ use vidlane::PixelFormat::{self, *};
 use vidlane::internal::video::{Size, VideoFormat};
 use vidlane::{Pattern, RawPacking};
 
+use crate::command::numbers;
 use crate::picture::{Grid, noise};
-use crate::studio::{Studio, numbers};
+use crate::support::studio::Studio;
 use crate::writer;
 
 /// Writes one frame of noise, and returns its samples and the arguments that read it.
@@ -14,7 +15,7 @@ fn raw_frame(studio: &Studio, format: PixelFormat, size: Size) -> (Vec<Grid<u16>
     let mut rng = Rng::with_seed(1);
     let samples = noise(&VideoFormat::new(format, size), &mut rng);
     let planes = writer::write(format, &samples, &mut rng);
-    studio.write("in.raw", &planes.concat().concat());
+    studio.write("in.raw", planes.concat().concat());
     (
         samples,
         format!("in.raw --input-format {format} --input-size {size} --input-stride {} --lossless", planes[0][0].len()),
@@ -48,14 +49,17 @@ fn mono_and_bayer_come_back_bit_for_bit() {
     for (format, size, options, codec) in cases {
         let (samples, input) = raw_frame(&studio, format, size);
         // The writer fills the four unused bits with junk, which is pointed out and ignored.
-        let warnings = studio.transcode(&format!("{input} {options} -o out.mkv"));
+        let warnings = studio.convert(&format!("{input} {options} -o out.mkv"));
         assert_only_warning(&warnings, (format == Mono(Bits12)).then_some("bits above the lowest 12"));
-        assert_eq!(studio.probe("out.mkv", "codec_name"), codec, "{format} {size}");
+        assert_eq!(studio.video_entries("out.mkv", "codec_name"), codec, "{format} {size}");
 
         let grey = if format.depth() == 8 { "gray".to_owned() } else { format!("gray{}le", format.depth()) };
         let decoded = studio.ffmpeg(&format!("-i out.mkv -pix_fmt {grey} -f rawvideo -"));
         assert!(numbers(&decoded, format.depth()) == samples[0].concat(), "{format} {size} {options}");
-        assert!(numbers(&studio.frames(&input), format.depth()) == samples[0].concat(), "{format} {size}, unencoded");
+        assert!(
+            numbers(&studio.converted(&input), format.depth()) == samples[0].concat(),
+            "{format} {size}, unencoded"
+        );
     }
 }
 
@@ -72,7 +76,7 @@ fn colour_comes_back_bit_for_bit_where_the_codec_has_its_layout() {
     ];
     for (format, options, decoded_as) in cases {
         let (samples, input) = raw_frame(&studio, format, Size::new(72, 64));
-        let warnings = studio.transcode(&format!("{input} {options} -o out.mkv"));
+        let warnings = studio.convert(&format!("{input} {options} -o out.mkv"));
         assert_only_warning(&warnings, options.contains("tff").then_some("won't say that it is interlaced"));
         let decoded =
             numbers(&studio.ffmpeg(&format!("-i out.mkv -pix_fmt {decoded_as} -f rawvideo -")), format.depth());
@@ -89,7 +93,7 @@ fn colour_comes_back_bit_for_bit_where_the_codec_has_its_layout() {
 fn eight_bit_rgb_is_the_top_of_ten_bits() {
     let studio = Studio::new();
     let (samples, input) = raw_frame(&studio, Bgra, Size::new(72, 64));
-    assert!(studio.transcode(&format!("{input} --codec ffv1 -o out.mkv")).contains("RGB at 10 bits"));
+    assert!(studio.convert(&format!("{input} --codec ffv1 -o out.mkv")).contains("RGB at 10 bits"));
     let decoded = numbers(&studio.ffmpeg("-i out.mkv -f rawvideo -"), 10);
     assert!(decoded.iter().map(|sample| sample >> 2).eq([1, 2, 0].map(|c| samples[c].concat()).concat()));
 }
@@ -110,7 +114,7 @@ fn what_would_be_lost_is_named() {
         (Bayer(Pattern::Rggb, RawPacking::Bits8), size, "--demosaic", "demosaicing replaces"),
     ];
     for (format, size, options, words) in cases {
-        let warnings = studio.transcode(&format!("{} {options} -o out.mkv", raw_frame(&studio, format, size).1));
+        let warnings = studio.convert(&format!("{} {options} -o out.mkv", raw_frame(&studio, format, size).1));
         assert!(warnings.contains(words), "{format} {options}: {warnings}");
     }
 

@@ -2,6 +2,8 @@
 
 mod backends;
 mod colour;
+#[cfg(feature = "cli")]
+mod command;
 mod fast;
 #[cfg(feature = "cli")]
 mod formats;
@@ -16,6 +18,6 @@ mod picture;
 #[cfg(feature = "cli")]
 mod quality;
 mod reference;
-#[cfg(feature = "cli")]
-mod studio;
+#[path = "../support/mod.rs"]
+mod support;
 mod writer;

@@ -1,13 +1,13 @@
 //! Each picture option reaches the picture, through the `vidlane` command.
 
-use crate::studio::Studio;
+use crate::support::studio::{Studio, lines_of};
 
 /// Four by two grey pixels, numbered in reading order.
 const NUMBERED: &str = "numbered.raw --input-format gray --input-size 4x2";
 
 fn studio() -> Studio {
     let studio = Studio::new();
-    studio.write("numbered.raw", &[1, 2, 3, 4, 5, 6, 7, 8]);
+    studio.write("numbered.raw", [1, 2, 3, 4, 5, 6, 7, 8]);
     studio
 }
 
@@ -22,15 +22,15 @@ fn crop_rotate_and_flip_apply_in_that_order() {
         ("--flip vertical", &[5, 6, 7, 8, 1, 2, 3, 4]),
         ("--flip horizontal --rotate 270 --crop 3x2+0+0", &[7, 3, 6, 2, 5, 1]),
     ] {
-        assert_eq!(studio.frames(&format!("{NUMBERED} --lossless {options}")), expected, "{options}");
+        assert_eq!(studio.converted(&format!("{NUMBERED} --lossless {options}")), expected, "{options}");
     }
 }
 
 #[test]
 fn colour_options_set_the_codes() {
     let studio = studio();
-    studio.write("red.raw", &[255, 0, 0].repeat(4));
-    studio.write("mosaic.raw", &[120, 70, 70, 45]);
+    studio.write("red.raw", [255, 0, 0].repeat(4));
+    studio.write("mosaic.raw", [120, 70, 70, 45]);
     let (red, mosaic) = ("red.raw --input-format rgb24", "mosaic.raw --input-format BayerRG8 --output-range full");
     for (options, [y, cb, cr]) in [
         (red.to_owned(), [63, 102, 240]),
@@ -41,9 +41,9 @@ fn colour_options_set_the_codes() {
         (format!("{mosaic} --black-level 20 --white-balance 1,2,4 --curve 2"), [166, 128, 128]),
         (format!("{mosaic} --colour-matrix 1,0,0,1,0,0,1,0,0"), [120, 128, 128]),
     ] {
-        assert_eq!(studio.frames(&format!("{options} --input-size 2x2")), [y, y, y, y, cb, cr], "{options}");
+        assert_eq!(studio.converted(&format!("{options} --input-size 2x2")), [y, y, y, y, cb, cr], "{options}");
     }
-    assert_eq!(studio.frames(&format!("{mosaic} --input-size 2x2 --no-demosaic")), [120, 70, 70, 45, 128, 128]);
+    assert_eq!(studio.converted(&format!("{mosaic} --input-size 2x2 --no-demosaic")), [120, 70, 70, 45, 128, 128]);
 }
 
 #[test]
@@ -70,21 +70,21 @@ fn outputs_have_the_layout_and_tags_that_were_asked_for() {
         (format!("{hdr} --tone-map never"), "pix_fmt,color_transfer", "yuv420p10le,smpte2084"),
     ];
     for (options, entries, expected) in cases {
-        studio.transcode(&format!("in.raw --input-format p010 --input-size 128x72 --preset fast {options} -o out.mp4"));
-        assert_eq!(studio.probe("out.mp4", entries), expected, "{options}");
+        studio.convert(&format!("in.raw --input-format p010 --input-size 128x72 --preset fast {options} -o out.mp4"));
+        assert_eq!(studio.video_entries("out.mp4", entries), expected, "{options}");
     }
 }
 
 #[test]
 fn the_plan_names_each_step() {
     let studio = studio();
-    studio.write("in.raw", &[0; 64 * 48 * 3]);
+    studio.write("in.raw", [0; 64 * 48 * 3]);
     let options = "--input-transfer hlg --deinterlace frame --crop 60x40+2+2 --rotate 90 --size 20p --filter lanczos";
     let plan = |more| {
-        let [plan, _] = studio.vidlane(&format!(
+        let run = studio.vidlane(&format!(
             "transcode in.raw --input-format p010 --input-size 64x48 {options} {more} --dry-run -o a.mp4"
         ));
-        plan
+        run.stdout
     };
     let steps = "deinterlace, crop to 60x40+2+2, rotate 90°, scale to 20x30 (lanczos), tone-map";
     assert!(plan("").contains(&format!("{steps}, dither, into")), "{}", plan(""));
@@ -94,7 +94,7 @@ fn the_plan_names_each_step() {
 #[test]
 fn wrong_options_are_refused_with_their_numbers() {
     let studio = studio();
-    studio.write("wide.raw", &[0; 2048 * 2]);
+    studio.write("wide.raw", [0; 2048 * 2]);
     let mosaic = "numbered.raw --input-format BayerRG8 --input-size 4x2";
     for (input, options, words) in [
         (NUMBERED, "--crop 4x2+1+0", &["4x2 from column 1", "4x2 source"][..]),
@@ -125,8 +125,8 @@ fn wrong_options_are_refused_with_their_numbers() {
 #[test]
 fn the_benchmark_times_the_cases_that_are_named() {
     let studio = studio();
-    let [lines, _] = studio.vidlane("bench kernels --backend cpu --size 64x32 --json y210le");
-    let cases: Vec<serde_json::Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let run = studio.vidlane("bench kernels --backend cpu --size 64x32 --json y210le");
+    let cases = lines_of(&run.stdout);
     assert_eq!((cases.len(), &cases[0]["case"]), (8, &"y210le to nv12".into()));
     assert!(cases.iter().all(|case| case["microseconds"].as_f64().unwrap() > 0.0));
 

@@ -5,8 +5,9 @@ use vidlane::internal::plan::picture::Conversion;
 use vidlane::internal::video::{Size, VideoFormat};
 use vidlane::{Matrix, PixelFormat, Primaries, Range, Transfer, Transform};
 
+use crate::command::{numbers, psnr};
 use crate::picture::{convert_samples, samples};
-use crate::studio::{Studio, numbers, psnr};
+use crate::support::studio::Studio;
 
 /// Fine detail, smooth shades and strong colours.
 const FRACTAL: &str = "-f lavfi -i mandelbrot=s=480x360:r=50:start_scale=0.3:end_scale=0.003:end_pts=100:maxiter=200";
@@ -22,7 +23,7 @@ fn scaling_is_within_50_db_of_zimg() {
         for filter in ["bilinear", "bicubic", "lanczos"] {
             for (width, height) in [(320, 240), (114, 86), (720, 540), (400, 400)] {
                 let input = format!("in.raw --input-format {from} --input-size 480x360 --input-matrix bt709");
-                let ours = studio.frames(&format!("{input} --size {width}x{height} --filter {filter} {options}"));
+                let ours = studio.converted(&format!("{input} --size {width}x{height} --filter {filter} {options}"));
                 let tags = if from == "gbrp" { "" } else { ":min=709:rin=limited" };
                 let scale =
                     format!("zscale={width}:{height}:f={filter}:m=709:r=limited:c=left:cin=left{tags},format={to}");
@@ -51,7 +52,7 @@ fn deinterlacing_keeps_up_with_yadif() {
 
         for (mode, truth) in [("frame", &earlier), ("field", &whole)] {
             let input = "woven.raw --input-format yuv420p --input-size 320x240";
-            let ours = studio.frames(&format!("{input} --input-field-order {order} --deinterlace {mode}"));
+            let ours = studio.converted(&format!("{input} --input-field-order {order} --deinterlace {mode}"));
             let yadif = studio.ffmpeg(&format!("{} -vf yadif=send_{mode}:{order} -f rawvideo -", raw("woven.raw")));
             let (ours, yadif) = (psnr(&ours, truth, 8), psnr(&yadif, truth, 8));
             println!("{order} {mode}: {ours:.2} dB, and yadif {yadif:.2}");
@@ -64,8 +65,8 @@ fn deinterlacing_keeps_up_with_yadif() {
 fn deinterlacing_keeps_still_detail_but_not_a_still_comb() {
     let studio = Studio::new();
     let deinterlaced = |rows: [u8; 16]| {
-        studio.write("still.raw", &rows.repeat(3));
-        let frames = studio.frames("still.raw --input-format gray --input-size 1x16 --lossless --deinterlace field");
+        studio.write("still.raw", rows.repeat(3));
+        let frames = studio.converted("still.raw --input-format gray --input-size 1x16 --lossless --deinterlace field");
         assert_eq!(frames.len(), 6 * 16);
         [frames[32..48].to_vec(), frames[48..64].to_vec()]
     };
@@ -143,7 +144,7 @@ fn tone_mapping_gives_back_the_picture_as_zscale_and_tonemap_do() {
         );
         studio.ffmpeg(&format!("{} -vf {widen} -f rawvideo hdr.raw", raw("gbrp", "sdr.raw")));
         let input = "hdr.raw --input-format yuv420p10le --input-size 480x360 --input-matrix bt2020";
-        let mapped = studio.frames(&format!("{input} --input-transfer {ours}"));
+        let mapped = studio.converted(&format!("{input} --input-transfer {ours}"));
 
         let narrow = format!(
             "setparams=color_trc={theirs}:color_primaries=bt2020:colorspace=bt2020nc:range=tv,\

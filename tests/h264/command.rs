@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 const CUDA: &str = "-y --encoder cuda --backend cpu --preset fast";
 

@@ -10,7 +10,7 @@ use vidlane::internal::video::Size;
 use vidlane::{Preset, RateControl};
 
 use crate::rig::*;
-use crate::studio::Studio;
+use crate::support::studio::Studio;
 
 static OPENH264: LazyLock<std::path::PathBuf> = LazyLock::new(|| {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("openh264");

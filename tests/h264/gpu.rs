@@ -9,7 +9,7 @@ use vidlane::{BackendChoice, Engine, EngineConfig, Preset, RateControl};
 
 use crate::decoders::decode;
 use crate::rig::*;
-use crate::studio::Studio;
+use crate::support::studio::Studio;
 
 fn gpu() -> Arc<dyn Backend> {
     Engine::new(EngineConfig::default().backend(BackendChoice::Gpu)).unwrap().backend().unwrap()

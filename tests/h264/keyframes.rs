@@ -10,7 +10,7 @@ use vidlane::{PixelFormat, Preset, RateControl};
 
 use crate::decoders::decode;
 use crate::rig::*;
-use crate::studio::Studio;
+use crate::support::studio::Studio;
 
 fn keyframes(packets: &[Coded]) -> Vec<i64> {
     packets.iter().filter(|packet| packet.keyframe).map(|packet| packet.index).collect()

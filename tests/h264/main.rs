@@ -9,6 +9,5 @@ mod gpu;
 mod keyframes;
 mod rate;
 mod rig;
-#[path = "../cli/studio.rs"]
-#[allow(dead_code, reason = "the command's tests use the rest")]
-mod studio;
+#[path = "../support/mod.rs"]
+mod support;

@@ -7,7 +7,7 @@ use std::{env, fs};
 use vidlane::internal::cuda::{Handover, Hazard};
 use vidlane::{BackendChoice, Engine, EngineConfig, Error, Output, PixelFormat, RateControl, Result, Unavailable};
 
-use crate::double::{Double, artefact};
+use crate::double::Double;
 use crate::recording::{camera, config, footage, push_all};
 use crate::video::{self, SIZE};
 
@@ -93,7 +93,7 @@ fn the_command_transcodes_through_either_nvenc_client() {
         let output = double.folder().join(format!("{encoder}-{preset}.mp4"));
         // An encoder that holds more surfaces than it declared would wait for ever.
         let mut command = Command::new("timeout");
-        command.args(["--signal=KILL", "20"]).arg(artefact("vidlane"));
+        command.args(["--signal=KILL", "20"]).arg(crate::support::studio::program());
         command.arg("transcode").arg(&input).arg("-o").arg(&output).args(["--backend", "gpu", "--encoder", encoder]);
         command.args(["--input-format", "nv12", "--input-size", &SIZE.to_string(), "--input-rate", "25"]);
         command.args(["--preset", preset]);

@@ -3,24 +3,16 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-use std::{env, fs, thread};
 
 use libloading::Library;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// A file that is built with the tests: beside this program if it was copied to another machine, or else at `built`
-/// within Cargo's output folder.
-pub fn artefact(built: &str) -> PathBuf {
-    let program = env::current_exe().unwrap();
-    let folder = program.parent().unwrap();
-    let places = [folder.join(Path::new(built).file_name().unwrap()), folder.join("..").join(built)];
-    let found = places.iter().find(|place| place.is_file());
-    found.unwrap_or_else(|| panic!("none of {places:?} exists: run `cargo build --bins --examples`")).clone()
-}
+use crate::support::nvenc_double;
+use crate::support::wait::wait_until;
 
 pub struct Double {
     folder: TempDir,
@@ -32,7 +24,7 @@ impl Double {
     pub fn new(settings: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let path = folder.path().join("libnvidia-encode.so.1");
-        fs::copy(artefact("examples/libnvenc_double.so"), &path).unwrap();
+        fs::copy(nvenc_double(), &path).unwrap();
         // SAFETY: the double has no initialisers.
         let library = unsafe { Library::new(&path) }.unwrap();
         let double = Self { folder, library };
@@ -82,11 +74,7 @@ impl Double {
 
     #[cfg_attr(not(feature = "ffmpeg"), allow(dead_code))]
     pub fn wait_for(&self, kind: &str) {
-        let deadline = Instant::now() + Duration::from_secs(60);
-        while self.events(kind).is_empty() {
-            assert!(Instant::now() < deadline, "the double never logged a {kind}");
-            thread::sleep(Duration::from_millis(2));
-        }
+        wait_until(|| !self.events(kind).is_empty());
     }
 
     pub fn breaches(&self) -> Vec<String> {

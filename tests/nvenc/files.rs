@@ -29,7 +29,7 @@ fn run(double: &Double, input: &Path, settings: Settings, mut others: Vec<(Feed,
     let batch = Batch::gather(&[input.to_owned()], &double.folder().join("out"), settings).unwrap();
     let mut results = Vec::new();
     let mut tell = |event: Event<'_>| match event {
-        Event::Waiting => others.clear(),
+        Event::Waiting(_) => others.clear(),
         Event::Finished(finished) => {
             finished.outcome.unwrap();
             results.push((finished.report.encoder.unwrap(), finished.report.frames));

@@ -18,4 +18,6 @@ mod recording;
 mod rig;
 mod settings;
 mod strictness;
+#[path = "../support/mod.rs"]
+mod support;
 mod video;

@@ -1,9 +1,9 @@
 //! Whole pipelines that encode with the double, through the public API. Each test has a twin on device surfaces.
 
+use std::fs;
 use std::path::Path;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::time::Duration;
 
 use vidlane::{
     BackendChoice, Chroma, Codec, Engine, EngineConfig, Error, Feed, Frame, Input, Output, OutputStats, Packet,
@@ -11,6 +11,7 @@ use vidlane::{
 };
 
 use crate::double::Double;
+use crate::support::wait::wait_until;
 use crate::video::{self, SIZE};
 
 macro_rules! on_both_backends {
@@ -273,10 +274,7 @@ fn aborting_drains_the_session_and_leaves_no_file(backend: BackendChoice) {
     let output = Output::file(folder.path().join("aborted.mp4")).encoder("nvenc").lookahead(10);
     let (feed, pipeline) = engine(backend, &double).pipeline(camera(), [output]).unwrap();
     push_all(&feed, &footage(40));
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while pipeline.stats().outputs[0].encoded == 0 && Instant::now() < deadline {
-        thread::yield_now();
-    }
+    wait_until(|| pipeline.stats().outputs[0].encoded > 0);
     let [encoded, dropped, failed] = counts(&pipeline.abort().outputs[0]);
     assert!(encoded > 0 && dropped == 0 && failed >= 10 && encoded + failed == 40);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);

@@ -8,7 +8,7 @@ use std::{ptr, slice};
 use vidlane::internal::os::Signal;
 use vidlane::{BackendChoice, BadFrame, Buffer, Engine, EngineConfig, FieldOrder, Frame, Input, PixelFormat, Refused};
 
-use crate::rig::*;
+use crate::support::rig::*;
 
 on_both_backends![
     a_ring_of_buffers_is_written_again_as_soon_as_each_is_released,

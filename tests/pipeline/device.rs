@@ -12,7 +12,8 @@ use vidlane::internal::stage::{Borrowed, Memory};
 use vidlane::internal::video::{Layout, Size};
 use vidlane::{BackendChoice, Contexts, EngineConfig, PixelFormat};
 
-use crate::rig::*;
+use crate::support::rig::*;
+use crate::support::wait::fail_if_hung;
 
 fn gpu() -> EngineConfig {
     EngineConfig::default().backend(BackendChoice::Gpu)

@@ -7,7 +7,8 @@ use std::{fs, thread};
 use vidlane::internal::os::Signal;
 use vidlane::{Codec, EngineConfig, Error, Output, Pipeline, Refused};
 
-use crate::rig::*;
+use crate::support::rig::*;
+use crate::support::wait::wait_until;
 
 on_both_backends![
     finishing_keeps_every_accepted_frame_while_pushes_and_leases_race_it,

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 
 use vidlane::{Codec, EngineConfig, Error, Output, Packet, Refused, Unavailable};
 
-use crate::rig::*;
+use crate::support::rig::*;
 
 on_both_backends![
     a_panicking_callback_fails_its_output_alone,

@@ -7,7 +7,7 @@ use vidlane::{
     BadFrame, Deinterlace, EngineConfig, FieldOrder, Frame, Input, Output, PixelFormat, Refused, Transform, WhenFull,
 };
 
-use crate::rig::*;
+use crate::support::rig::*;
 
 on_both_backends![
     copied_and_lent_frames_reach_every_output_in_order,

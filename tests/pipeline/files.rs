@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use vidlane::{EngineConfig, Frame, Input, Output, Stats};
 
-use crate::rig::*;
+use crate::support::rig::*;
+use crate::support::wait::wait_until;
 
 on_both_backends![
     the_most_b_frames_and_lookahead_lose_nothing,

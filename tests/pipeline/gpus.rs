@@ -7,7 +7,7 @@ use std::fs;
 use vidlane::internal::cuda::DeviceBuffer;
 use vidlane::{BackendChoice, Contexts, Engine, EngineConfig, Error, Input, Output, PixelFormat, Unavailable};
 
-use crate::rig::*;
+use crate::support::rig::*;
 
 fn twice() -> EngineConfig {
     EngineConfig::default().backend(BackendChoice::Gpu).gpus([0, 0])
@@ -34,7 +34,8 @@ fn a_pipeline_goes_to_the_least_loaded_gpu_and_its_load_ends_with_it() {
 #[test]
 #[ignore = "needs a GPU"]
 fn each_encoder_works_in_the_context_of_its_pipeline() {
-    let (engine, folder) = (engine(twice().nvenc_library(crate::nvenc::double())), tempfile::tempdir().unwrap());
+    let (engine, folder) =
+        (engine(twice().nvenc_library(crate::support::nvenc_double())), tempfile::tempdir().unwrap());
     for encoder in ["cuda", "nvenc"] {
         let tapes = [Tape::default(), Tape::default()];
         let start =

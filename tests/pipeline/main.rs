@@ -7,13 +7,13 @@ macro_rules! on_both_backends {
 
         #[test]
         fn cpu() {
-            crate::rig::fail_if_hung(|| super::$test(EngineConfig::default().backend(BackendChoice::Cpu)));
+            crate::support::wait::fail_if_hung(|| super::$test(EngineConfig::default().backend(BackendChoice::Cpu)));
         }
 
         #[test]
         #[ignore = "needs a GPU"]
         fn gpu() {
-            crate::rig::fail_if_hung(|| super::$test(EngineConfig::default().backend(BackendChoice::Gpu)));
+            crate::support::wait::fail_if_hung(|| super::$test(EngineConfig::default().backend(BackendChoice::Gpu)));
         }
     })* };
 }
@@ -29,6 +29,7 @@ mod gpus;
 mod nvenc;
 mod outputs;
 mod reconfigure;
-mod rig;
 mod stalls;
+#[path = "../support/mod.rs"]
+mod support;
 mod taps;

@@ -1,25 +1,18 @@
 //! From a push through NVENC's double to a callback, which must work in a build without FFmpeg too.
 
-use std::path::PathBuf;
-use std::{env, fs};
+use std::fs;
 
 use vidlane::{EngineConfig, Output};
 
-use crate::rig::*;
+use crate::support::nvenc_double;
+use crate::support::rig::*;
 
 on_both_backends![nvenc_reorders_frames_and_returns_every_one];
-
-/// Beside this program if both were copied to another machine.
-pub fn double() -> PathBuf {
-    let places = ["libnvenc_double.so", "../examples/libnvenc_double.so"]
-        .map(|place| env::current_exe().unwrap().with_file_name(place));
-    places.into_iter().find(|place| place.is_file()).expect("`cargo build --example nvenc_double` makes it")
-}
 
 fn nvenc_reorders_frames_and_returns_every_one(config: EngineConfig) {
     let (tape, folder) = (Tape::default(), tempfile::tempdir().unwrap());
     let output = Output::callback(tape.recorder()).b_frames(4).lookahead(20);
-    let (feed, pipeline) = engine(config.nvenc_library(double())).pipeline(input(), [output]).unwrap();
+    let (feed, pipeline) = engine(config.nvenc_library(nvenc_double())).pipeline(input(), [output]).unwrap();
     (0..77).for_each(|number| push(&feed, number).unwrap());
 
     assert_counts(&pipeline.finish().unwrap(), 77, &[(77, 0, 0)]);

@@ -9,7 +9,8 @@ use vidlane::{
     Codec, EngineConfig, Error, FieldOrder, Output, OutputStats, Pipeline, RateControl, Transform, WhenFull,
 };
 
-use crate::rig::*;
+use crate::support::rig::*;
+use crate::support::wait::wait_until;
 
 on_both_backends![
     an_output_gets_the_frames_between_its_start_and_its_stop,

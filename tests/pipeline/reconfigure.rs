@@ -5,7 +5,8 @@ use std::fs;
 use vidlane::internal::os::Signal;
 use vidlane::{EngineConfig, Error, Feed, Frame, Input, Output, Packet, PixelFormat, Refused, Transform};
 
-use crate::rig::*;
+use crate::support::rig::*;
+use crate::support::wait::wait_until;
 
 on_both_backends![
     each_output_starts_afresh_or_keeps_its_format,

@@ -8,7 +8,8 @@ use vidlane::internal::engine::Wiring;
 use vidlane::internal::os::Signal;
 use vidlane::{EngineConfig, Input, PixelFormat, Refused, WhenFull};
 
-use crate::rig::*;
+use crate::support::rig::*;
+use crate::support::wait::wait_until;
 
 on_both_backends![
     a_stall_fills_a_bounded_queue_and_loses_no_accepted_frame,

@@ -5,7 +5,8 @@ use std::sync::mpsc;
 use vidlane::internal::os::Signal;
 use vidlane::{ConvertedFrame, Deinterlace, Engine, EngineConfig, FieldOrder, PixelFormat, Transform};
 
-use crate::rig::*;
+use crate::support::rig::*;
+use crate::support::wait::wait_until;
 
 on_both_backends![
     a_tap_gets_each_frame_where_it_was_converted,

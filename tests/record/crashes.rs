@@ -7,9 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use crate::recorder::*;
-use crate::rtsp::RtspServer;
 use crate::sources::{RAW, RAW_FRAME, raw_frames};
-use crate::studio::*;
+use crate::support::rtsp::RtspServer;
+use crate::support::studio::*;
+use crate::support::wait::wait_until;
 
 /// The camera's sound stops after half a second, and its keyframes are 10 s apart. In every third round it pauses.
 #[test]
@@ -30,7 +31,7 @@ fn after_a_kill_and_a_power_cut_every_segment_plays() {
             camera.freeze();
             thread::sleep(Duration::from_secs(2));
             if !is_soak() {
-                wait_until("all is on disk", || recorder.metric("frames_in_flight", "cam1") == 0);
+                wait_until(|| recorder.metric("frames_in_flight", "cam1") == 0);
             }
         }
         let [safe, offered] = ["frames_encoded_total", "frames_offered_total"].map(|it| recorder.metric(it, "cam1"));
@@ -89,7 +90,7 @@ fn a_gpu_fault_restarts_the_process(backend: &str) {
     recorder.find_address(2);
     assert!(recorder.get("/metrics").1.contains("vidlane_restarts_total 1\n"));
     recorder.wait_for("frames_offered_total", "pipe", 89);
-    wait_until("standard input has ended", || recorder.get("/health").1.contains("stdin: ended"));
+    wait_until(|| recorder.get("/health").1.contains("stdin: ended"));
     assert_eq!(recorder.stop()[0]["backend"], backend);
 
     assert_eq!([stretches(&studio, "pipe"), stretches(&studio, "file")], [vec![(0, 9), (11, 99)], vec![(0, 19)]]);

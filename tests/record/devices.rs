@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::mjpeg;
 use crate::recorder::*;
-use crate::studio::*;
+use crate::support::studio::*;
 
 fn with_device(studio: &Studio, options: &str) -> Command {
     studio.write("device", "");

@@ -2,14 +2,6 @@
 
 #![cfg(feature = "cli")]
 
-#[path = "../recording/disk.rs"]
-mod disk;
-#[path = "../rtsp/mod.rs"]
-mod rtsp;
-#[path = "../cli/studio.rs"]
-#[allow(dead_code)]
-mod studio;
-
 mod crashes;
 mod devices;
 mod mjpeg;
@@ -19,5 +11,7 @@ mod recorder;
 mod settings;
 mod soak;
 mod sources;
+#[path = "../support/mod.rs"]
+mod support;
 mod troubles;
 mod watching;

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use crate::mjpeg;
 use crate::recorder::*;
-use crate::rtsp::RtspServer;
-use crate::studio::*;
+use crate::support::rtsp::RtspServer;
+use crate::support::studio::*;
 
 /// When a file's sound first gets loud, in seconds from its first picture.
 fn first_sound(studio: &Studio, file: &str) -> f64 {

@@ -5,8 +5,8 @@ use std::io::Write;
 
 use crate::mjpeg;
 use crate::recorder::*;
-use crate::rtsp::RtspServer;
-use crate::studio::*;
+use crate::support::rtsp::RtspServer;
+use crate::support::studio::*;
 
 /// In every password here, so that it shows however the rest is escaped.
 const SECRET: &str = "hunter2";

@@ -3,18 +3,20 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 use std::{env, fs, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::disk::Disk;
-use crate::studio::*;
+use crate::support::disk::Disk;
+use crate::support::process::Background;
+use crate::support::studio::*;
+use crate::support::wait::wait_until;
 
 pub struct Recorder<'a> {
-    pub process: Child,
+    pub process: Background,
     studio: &'a Studio,
     address: String,
 }
@@ -22,17 +24,6 @@ pub struct Recorder<'a> {
 /// Whether `scripts/soak` runs the tests: at full size, and with the time limits that a loaded machine can't keep.
 pub fn is_soak() -> bool {
     env::var_os("VIDLANE_SOAK").is_some()
-}
-
-/// Returns how long it took.
-#[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) -> Duration {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(90), "waited in vain until {what}");
-        thread::sleep(Duration::from_millis(50));
-    }
-    start.elapsed()
 }
 
 /// Records into `out`.
@@ -51,7 +42,7 @@ pub fn run(command: &mut Command) -> Vec<Value> {
 #[track_caller]
 fn summaries(run: &Run) -> Vec<Value> {
     assert_eq!(run.status, Some(0), "{run:#?}");
-    let cameras: Vec<Value> = run.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let cameras = lines_of(&run.stdout);
     for camera in &cameras {
         assert_eq!(
             camera["offered"],
@@ -73,7 +64,7 @@ impl<'a> Recorder<'a> {
 
     pub fn spawn(studio: &'a Studio, command: &mut Command) -> Self {
         let log = fs::File::create(studio.path("log")).unwrap();
-        let process = command.args(["--metrics", "0"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let process = Background::start(command.args(["--metrics", "0"]).stdout(Stdio::piped()).stderr(log));
         let mut recorder = Self { process, studio, address: String::new() };
         recorder.find_address(1);
         recorder
@@ -81,7 +72,7 @@ impl<'a> Recorder<'a> {
 
     /// Waits for the server of the process's first life, or a later one.
     pub fn find_address(&mut self, life: usize) {
-        wait_until("the recorder has started", || {
+        wait_until(|| {
             assert_eq!(self.process.try_wait().unwrap(), None, "{}", self.log());
             let address = |rest: &str| Some(rest.split_once("/metrics\n")?.0.to_owned());
             self.address = self.log().split("metrics at http://").nth(life).and_then(address).unwrap_or_default();
@@ -112,7 +103,7 @@ impl<'a> Recorder<'a> {
 
     #[track_caller]
     pub fn wait_for(&self, name: &str, camera: &str, least: u64) -> Duration {
-        wait_until(&format!("{camera} has {least} for {name}"), || self.metric(name, camera) >= least)
+        wait_until(|| self.metric(name, camera) >= least)
     }
 
     /// Waits until so many more frames have come.
@@ -123,11 +114,11 @@ impl<'a> Recorder<'a> {
 
     #[track_caller]
     pub fn wait_to_say(&self, words: &str) {
-        wait_until(&format!("it says `{words}`"), || self.log().contains(words));
+        wait_until(|| self.log().contains(words));
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        self.process.signal(signal);
     }
 
     /// Ends it with SIGTERM, which must go well, and returns each camera's JSON.
@@ -139,7 +130,7 @@ impl<'a> Recorder<'a> {
 
     #[track_caller]
     pub fn finish(&mut self) -> Vec<Value> {
-        wait_until("the recorder has ended", || self.process.try_wait().unwrap().is_some());
+        wait_until(|| self.process.try_wait().unwrap().is_some());
         let stdout = std::io::read_to_string(self.process.stdout.take().unwrap()).unwrap();
         summaries(&Run { status: self.process.wait().unwrap().code(), stdout, stderr: self.log() })
     }
@@ -147,8 +138,6 @@ impl<'a> Recorder<'a> {
 
 impl Drop for Recorder<'_> {
     fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
         if thread::panicking() {
             eprintln!("The recorder said:\n{}", self.log());
         }

@@ -1,6 +1,6 @@
 //! The settings file, and wrong usage.
 
-use crate::studio::*;
+use crate::support::studio::*;
 
 const EXAMPLE: &str = include_str!("../../deploy/cameras.toml");
 
@@ -40,14 +40,14 @@ preset = "fast"
 
 const STORED_PLAN: &str = "\
 door: rtsp://***@127.0.0.1:554/main
-  into recordings, as Matroska in segments of 10m
-  encoder auto, balanced, quality(23.0)
+  into recordings, as .mkv in segments of 10m
+  encoder auto, balanced, quality 23
   kept for 30days
   kept under 1.50 TB
   live to live/door.m3u8
 cam2: -
-  into recordings, as Mp4 in segments of 10m
-  encoder auto, fast, bitrate(2000000)
+  into recordings, as .mp4 in segments of 10m
+  encoder auto, fast, 2 Mb/s
   kept for 30days
   kept under 1.50 TB
 ";
@@ -146,6 +146,7 @@ fn wrong_usage_is_refused_before_anything_is_recorded() {
         ("test:big -o out", 2, "write it like test: or test:640x360@60"),
         ("clip.mp4 -o out", 2, "for video files, use `transcode`"),
         ("- - -o out --input-format gray --input-size 64x64", 2, "cam1 already reads this source"),
+        ("test: -o out --live {nmae}.m3u8", 2, "only {name} in braces"),
         ("test: test: -o out --live all.m3u8", 2, "put {name} in it"),
         ("test: -o out --encoder libx246", 1, "libx246"),
         ("test: -o clip.mp4/out", 1, "can't write clip.mp4/out"),

@@ -7,8 +7,9 @@ use std::{fs, thread};
 
 use crate::mjpeg;
 use crate::recorder::*;
-use crate::rtsp::RtspServer;
-use crate::studio::*;
+use crate::support::rtsp::RtspServer;
+use crate::support::studio::*;
+use crate::support::wait::wait_until;
 
 /// The least that the process holds over a while, which leaves out connections, scrapes and files in passing.
 #[derive(Debug)]
@@ -28,7 +29,7 @@ impl Held {
         };
         let mut least = Self { heap_kib: usize::MAX, threads: usize::MAX, descriptors: usize::MAX };
         let enough = recorder.metric("connections_total", "rtsp") + 5;
-        wait_until("the RTSP camera has reconnected a few times", || {
+        wait_until(|| {
             for _ in 0..10 {
                 least.heap_kib = least.heap_kib.min(heap().unwrap());
                 least.threads = least.threads.min(count("task"));

@@ -7,7 +7,8 @@ use std::process::Stdio;
 use rustix::process::Signal;
 
 use crate::recorder::*;
-use crate::studio::*;
+use crate::support::studio::*;
+use crate::support::wait::wait_until;
 
 pub const RAW: &str = "--input-format yuv420p --input-size 128x64 --input-rate 25";
 pub const RAW_FRAME: usize = 128 * 64 * 3 / 2;
@@ -94,7 +95,7 @@ fn a_named_pipe_outlives_its_writers() {
     let mut second = open();
     second.write_all(&frames[21 * RAW_FRAME..]).unwrap();
     recorder.wait_for("frames_offered_total", "cam1", 49);
-    wait_until("it shows as stalled", || recorder.get("/health").1.contains("stalled"));
+    wait_until(|| recorder.get("/health").1.contains("stalled"));
     recorder.stop();
     assert_eq!(stretches(&studio, "cam1"), [(0, 19), (21, 49)]);
 }

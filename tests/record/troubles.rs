@@ -5,9 +5,10 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use crate::recorder::*;
-use crate::rtsp::RtspServer;
 use crate::sources::{RAW, raw_frames};
-use crate::studio::*;
+use crate::support::rtsp::RtspServer;
+use crate::support::studio::*;
+use crate::support::wait::wait_until;
 
 const OTHERS: [&str; 3] = ["cam2", "cam3", "cam4"];
 
@@ -32,7 +33,7 @@ fn killing_freezing_and_restarting_one_camera_costs_the_others_no_frame() {
         } else {
             victim.freeze()
         }
-        wait_until("the camera is given up", || recorder.get("/health").1.contains("cam1: connecting"));
+        wait_until(|| recorder.get("/health").1.contains("cam1: connecting"));
         thread::sleep(Duration::from_millis(random.u64(away * 500..=away * 1000)));
         let connections = recorder.metric("connections_total", "cam1");
         if is_killed {
@@ -62,7 +63,7 @@ fn a_frozen_viewer_and_a_stalled_disk_cost_the_recording_no_frame() {
     let (disk, viewer) = (disk_for(&studio), RtspServer::receiver(&studio.path("seen.h264"), &[]));
     let mut command = record(&studio, &format!("test:128x64 --segment 1 --live {}", viewer.url()));
     let mut recorder = Recorder::spawn(&studio, disk.mount(&mut command));
-    wait_until("the viewer has pictures", || studio.path("seen.h264").metadata().is_ok_and(|file| file.len() > 0));
+    wait_until(|| studio.path("seen.h264").metadata().is_ok_and(|file| file.len() > 0));
 
     viewer.freeze();
     disk.set_stalled(true);
@@ -125,7 +126,7 @@ fn the_segments_of_a_camera_that_is_away_still_expire() {
     let _recorder = Recorder::start(&studio, "v4l2:unplugged --max-age 1s");
     assert_eq!(segments(&studio, "cam1").len(), 3);
     files.iter().for_each(|file| date(file, SystemTime::now() - hour));
-    wait_until("only the newest is left", || segments(&studio, "cam1") == files[2..]);
+    wait_until(|| segments(&studio, "cam1") == files[2..]);
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::fs;
 use std::net::TcpStream;
 
 use crate::recorder::*;
-use crate::studio::*;
+use crate::support::studio::*;
+use crate::support::wait::wait_until;
 
 fn sockets(process: u32) -> usize {
     let targets = fs::read_dir(format!("/proc/{process}/fd")).unwrap().flat_map(|entry| fs::read_link(entry?.path()));
@@ -40,9 +41,7 @@ fn nothing_listens_unless_asked_to() {
     let serving = Recorder::start(&studio, "with=test:128x64 --backend cpu --timeout 60");
     let (mut command, folder) = (record(&studio, "without=test:128x64 --backend cpu -q"), studio.path("out"));
     let mut plain = command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null()).spawn().unwrap();
-    wait_until("both record", || {
-        folder.exists() && ["with", "without"].iter().all(|it| !segments(&studio, it).is_empty())
-    });
+    wait_until(|| folder.exists() && ["with", "without"].iter().all(|it| !segments(&studio, it).is_empty()));
     let counts = [sockets(plain.id()), sockets(serving.process.id())];
     plain.kill().and_then(|()| plain.wait()).unwrap();
     // Both have the pair that signals come through.

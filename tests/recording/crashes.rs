@@ -7,10 +7,10 @@ use std::{env, thread};
 
 use vidlane::{Output, SegmentFormat};
 
-use crate::disk::Disk;
-use crate::rig::*;
 use crate::shelf::*;
 use crate::sound::{hum, with_mono};
+use crate::support::disk::Disk;
+use crate::support::rig::*;
 
 /// What a recorder is asked for, and what its camera does.
 struct Case {

@@ -5,8 +5,8 @@ use std::{fs, thread};
 
 use vidlane::{Error, Output, SegmentFormat};
 
-use crate::rig::*;
 use crate::shelf::*;
+use crate::support::rig::*;
 
 #[test]
 fn a_full_disk_is_reported_counted_exactly_and_outlived() {

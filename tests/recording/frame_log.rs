@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use vidlane::{Frame, Output, Refused};
 
-use crate::rig::*;
 use crate::shelf::*;
+use crate::support::rig::*;
 
 #[test]
 fn each_reordered_picture_is_where_its_line_says() {

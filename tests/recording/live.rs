@@ -7,10 +7,11 @@ use std::process::{Command, Stdio};
 
 use vidlane::{Codec, Output, RateControl};
 
-use crate::rig::*;
-use crate::rtsp::RtspServer;
 use crate::shelf::*;
 use crate::sound::with_mono;
+use crate::support::rig::*;
+use crate::support::rtsp::RtspServer;
+use crate::support::wait::{fail_if_hung, wait_until};
 
 fn size_of(path: &Path) -> u64 {
     path.metadata().map_or(0, |file| file.len())

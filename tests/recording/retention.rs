@@ -5,8 +5,9 @@ use std::time::SystemTime;
 
 use vidlane::{Output, SegmentFormat, Segments};
 
-use crate::rig::*;
 use crate::shelf::*;
+use crate::support::rig::*;
+use crate::support::wait::{fail_if_hung, wait_until};
 
 #[test]
 fn a_size_limit_keeps_the_newest_that_fit_even_after_the_clock_was_set_back() {
@@ -50,6 +51,14 @@ fn only_its_own_segments_are_deleted_and_never_the_newest() {
     assert_eq!(numbers_in(&newest), counting(150..160));
     fs::remove_file(newest).unwrap();
     assert_eq!(files_in(&folder), others);
+}
+
+#[test]
+fn the_mark_is_the_one_that_stored_segments_have() {
+    let folder = tempfile::tempdir().unwrap();
+    record(Output::segments(seconds(folder.path())), 0..5);
+    let segment = fs::read(&videos_in(folder.path())[0]).unwrap();
+    assert!(String::from_utf8_lossy(&segment).contains("A segment recorded by vidlane as mp4"));
 }
 
 #[test]

@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use vidlane::{Codec, Frame, Input, Output, PixelFormat, SampleFormat, SegmentFormat, Segments, SoundFormat};
 
-use crate::rig::*;
 use crate::shelf::*;
+use crate::support::rig::*;
+use crate::support::wait::{fail_if_hung, wait_until};
 
 #[test]
 fn no_frame_is_lost_or_doubled_at_a_cut() {

@@ -8,8 +8,9 @@ use std::{fs, thread};
 
 use vidlane::{BackendChoice, EngineConfig, Feed, Input, Output, OutputStats, Pipeline, Result, Segments, Stats};
 
-use crate::disk::Disk;
-use crate::rig::*;
+use crate::support::disk::Disk;
+use crate::support::rig::*;
+use crate::support::wait::fail_if_hung;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 

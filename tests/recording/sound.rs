@@ -8,8 +8,9 @@ use std::process::{Command, Stdio};
 use vidlane::SampleFormat::{S16, S32};
 use vidlane::{BadFrame, Feed, Frame, Input, Output, Refused, SegmentFormat, SoundFormat};
 
-use crate::rig::*;
 use crate::shelf::*;
+use crate::support::rig::*;
+use crate::support::wait::{fail_if_hung, wait_until};
 
 const RATE: i64 = 8000;
 const LOUD: i16 = 12_000;

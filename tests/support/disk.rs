@@ -1,8 +1,5 @@
 //! A disk that fills up, stalls and loses power, for a process that has `disk.c` preloaded.
 
-// Each test program uses a part of this.
-#![allow(dead_code)]
-
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;

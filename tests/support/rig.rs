@@ -2,9 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
-use std::{panic, thread};
+use std::sync::{Arc, Mutex};
 
 use vidlane::internal::engine::Wiring;
 use vidlane::internal::os::Signal;
@@ -18,23 +16,6 @@ pub const HEIGHT: usize = 64;
 pub const STRIDE: isize = 2 * WIDTH as isize;
 /// Microseconds from one frame to the next.
 pub const STEP: i64 = 20_000;
-
-/// Turns a deadlock into a failure.
-pub fn fail_if_hung(test: impl FnOnce() + Send + 'static) {
-    let (running, ended) = mpsc::channel::<()>();
-    let thread = thread::spawn(move || {
-        let _running = running;
-        test();
-    });
-    assert_eq!(ended.recv_timeout(Duration::from_secs(120)), Err(mpsc::RecvTimeoutError::Disconnected), "it hung");
-    thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
-}
-
-pub fn wait_until(holds: impl Fn() -> bool) {
-    while !holds() {
-        thread::sleep(Duration::from_micros(200));
-    }
-}
 
 pub fn engine(config: EngineConfig) -> Engine {
     Engine::new(config).unwrap()

@@ -1,13 +1,12 @@
 //! A real RTSP server, GStreamer's, in a process of its own on loopback. `scripts/test` installs it.
 
-// Each test program uses a part of this.
-#![allow(dead_code)]
-
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
+
+use super::process::Background;
 
 /// The system's own, as only that one finds the system's GStreamer.
 const PYTHON: &str = "/usr/bin/python3";
@@ -15,7 +14,7 @@ const PYTHON: &str = "/usr/bin/python3";
 pub struct RtspServer {
     arguments: Vec<String>,
     port: u16,
-    process: Child,
+    process: Background,
 }
 
 impl RtspServer {
@@ -48,16 +47,15 @@ impl RtspServer {
 
     /// Its connections stay open, and nothing comes through them.
     pub fn freeze(&self) {
-        kill_process(Pid::from_child(&self.process), Signal::STOP).unwrap();
+        self.process.signal(Signal::STOP);
     }
 
     pub fn thaw(&self) {
-        kill_process(Pid::from_child(&self.process), Signal::CONT).unwrap();
+        self.process.signal(Signal::CONT);
     }
 
     pub fn kill(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        self.process.kill();
     }
 
     /// Starts it afresh on the same port, and returns once it listens.
@@ -67,16 +65,10 @@ impl RtspServer {
     }
 }
 
-impl Drop for RtspServer {
-    fn drop(&mut self) {
-        self.kill();
-    }
-}
-
-fn start(arguments: &[String], port: u16) -> (Child, u16) {
+fn start(arguments: &[String], port: u16) -> (Background, u16) {
     let mut command = Command::new(PYTHON);
-    command.args(["-c", include_str!("server.py"), "--port", &port.to_string()]).args(arguments);
-    let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("python3 is installed");
+    command.args(["-c", include_str!("rtsp.py"), "--port", &port.to_string()]).args(arguments);
+    let mut process = Background::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
     let mut line = String::new();
     BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     let port = line.trim().parse().expect("the RTSP server starts (scripts/test installs what it needs)");

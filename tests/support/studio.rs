@@ -50,9 +50,13 @@ impl Studio {
 
     /// Every name in the folder, hidden ones too, in order.
     pub fn files(&self) -> Vec<String> {
-        let entries = self.0.path().read_dir().unwrap();
-        let mut names: Vec<_> =
-            entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into_owned()).collect();
+        self.names_in("")
+    }
+
+    /// The same of a folder within it, which may be missing.
+    pub fn names_in(&self, folder: &str) -> Vec<String> {
+        let entries = self.path(folder).read_dir().into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
         names.sort();
         names
     }
@@ -122,6 +126,10 @@ pub fn program() -> PathBuf {
     Some(env::current_exe().unwrap().with_file_name("vidlane"))
         .filter(|it| it.is_file())
         .unwrap_or(env!("CARGO_BIN_EXE_vidlane").into())
+}
+
+pub fn lines_of(json: &str) -> Vec<Value> {
+    json.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 impl Run {

@@ -1,7 +1,7 @@
 //! Getting in to the server, and what is said when that fails.
 
 use super::rig::*;
-use crate::studio::*;
+use crate::support::studio::*;
 
 const JETSTREAM: &str = "jetstream { store_dir: store }";
 const REFUSED: &str = "the server refused the credentials";

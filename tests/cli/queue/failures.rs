@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
 use super::rig::*;
+use crate::support::studio::lines_of;
+use crate::support::wait::wait_until;
 
 #[test]
 fn a_job_that_fails_three_times_is_set_aside_and_can_be_listed() {
@@ -14,9 +16,9 @@ fn a_job_that_fails_three_times_is_set_aside_and_can_be_listed() {
 
     let (status, lines) = rig.submit("nas/in -o nas/out");
     assert_failed(&lines[0], "bad.mp4: it is empty");
-    assert!(status == Some(1) && lines[0]["failures"] == 3 && lines[1]["ok"] == true, "{lines:#?}");
+    assert!(status == Some(1) && lines[0]["failed_attempts"] == 3 && lines[1]["ok"] == true, "{lines:#?}");
     assert_eq!(worker.terminate().stderr.matches("is handed back").count(), 2);
-    assert_eq!(rig.names_in("nas/out"), ["good.mp4"]);
+    assert_eq!(rig.studio.names_in("nas/out"), ["good.mp4"]);
 
     assert_eq!(lines_of(&rig.run("submit --failed --json").stdout), lines[..1]);
     assert!(rig.run("submit --failed --forget").stdout.ends_with("nas/in/bad.mp4: it is empty\n"));
@@ -40,12 +42,12 @@ fn after_a_gpu_fault_jobs_run_alone_and_only_that_counts() {
     innocent.set_len(16 * 16 * 10).unwrap();
 
     let [innocent, guilty] = [first.end(), second.end()].map(|run| lines_of(&run.stdout).remove(0));
-    assert!(innocent["ok"] == true && innocent["failures"] == 0, "{innocent:#}");
+    assert!(innocent["ok"] == true && innocent["failed_attempts"] == 0, "{innocent:#}");
     assert_failed(&guilty, "the GPU faulted");
     // One fault in company and three alone, and the worker lives on.
     wait_until(|| worker.said().matches("taking jobs from").count() == 5);
     assert!(worker.said().contains("innocent.raw is handed back"));
-    assert_eq!(rig.names_in("nas/out"), ["innocent.mp4"]);
+    assert_eq!(rig.studio.names_in("nas/out"), ["innocent.mp4"]);
 }
 
 #[test]
@@ -59,7 +61,7 @@ fn a_job_whose_workers_keep_dying_is_set_aside() {
     }
     let _worker = rig.worker("");
     assert_failed(&lines_of(&submit.end().stdout)[0], "its worker died");
-    assert_eq!(rig.names_in("nas/out"), [""; 0]);
+    assert_eq!(rig.studio.names_in("nas/out"), [""; 0]);
 }
 
 /// Any NATS client can submit, so the worker relies on no check of `vidlane submit`'s.
@@ -97,6 +99,6 @@ fn messages_from_another_client_are_done_or_refused() {
     assert_eq!(lines.len(), refused.len());
     lines.iter().zip(refused).for_each(|(line, (_, words))| assert_failed(line, words));
     assert_eq!(rig.studio.of_streams("nas/a.mkv", "height"), ["24"]);
-    assert_eq!(rig.names_in("nas"), ["a.mkv", "a.y4m"]);
+    assert_eq!(rig.studio.names_in("nas"), ["a.mkv", "a.y4m"]);
     assert!(!rig.studio.files().iter().any(|name| ["dump", "trace.json", "d.mkv"].contains(&name.as_str())));
 }

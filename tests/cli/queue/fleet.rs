@@ -7,6 +7,8 @@ use std::{env, thread};
 use rustix::process::Signal;
 
 use super::rig::*;
+use crate::support::studio::lines_of;
+use crate::support::wait::{wait_for, wait_until};
 
 /// Returns the name of an output that it is in the midst of.
 fn freeze_in_a_job(worker: &Process) -> String {
@@ -42,14 +44,16 @@ fn every_job_is_done_once_despite_a_kill_a_freeze_and_a_restart() {
     assert_eq!(run.status, Some(0), "{run:#?}");
     let workers = [killed.printed(), frozen.terminate().stdout, steady.terminate().stdout].concat();
     let names: Vec<_> = (0..count).map(|number| format!("{number:04}.mp4")).collect();
-    assert_eq!(rig.names_in("nas/out"), names);
+    assert_eq!(rig.studio.names_in("nas/out"), names);
     for (name, frames) in names.iter().zip(clips) {
         assert!(rig.studio.frames(&format!("nas/out/{name}"), "yuv420p") == frames, "{name} is not its input");
     }
     let distinct = |json| lines_of(json).iter().map(|line| line["input"].to_string()).collect::<HashSet<_>>().len();
     assert_eq!((run.stdout.lines().count(), distinct(&run.stdout)), (count, count));
     assert_eq!(workers.lines().count(), distinct(&workers));
-    assert!(lines_of(&run.stdout).iter().all(|line| line["failures"] == 0 && line["frames"].as_u64() >= Some(100)));
+    assert!(
+        lines_of(&run.stdout).iter().all(|line| line["failed_attempts"] == 0 && line["frames"].as_u64() >= Some(100))
+    );
 }
 
 #[test]
@@ -85,12 +89,12 @@ fn a_long_job_keeps_its_claim_and_is_handed_back_on_sigterm() {
         let mut worker = rig.worker("--claim 3600");
         worker.wait_for_draft();
         assert!(worker.terminate().stderr.contains("long.raw is handed back"));
-        assert_eq!(rig.names_in("nas/out"), [""; 0]);
+        assert_eq!(rig.studio.names_in("nas/out"), [""; 0]);
     }
     clip.set_len(16 * 16 * 10).unwrap();
     let _worker = rig.worker("");
     let line = &lines_of(&submit.end().stdout)[0];
-    assert!(line["frames"] == 10 && line["failures"] == 0, "{line}");
+    assert!(line["frames"] == 10 && line["failed_attempts"] == 0, "{line}");
 }
 
 #[test]
@@ -113,7 +117,7 @@ fn what_a_worker_published_before_it_died_is_reported_and_not_made_again() {
     wait_until(|| worker.printed().lines().count() == 2);
     assert_eq!(lines_of(&worker.terminate().stdout)[1]["frames"], 77);
     assert_eq!(
-        (rig.names_in("nas/late"), rig.studio.read("nas/late/a.mp4")),
+        (rig.studio.names_in("nas/late"), rig.studio.read("nas/late/a.mp4")),
         (vec!["a.mp4".into()], b"published".into())
     );
 }

@@ -21,8 +21,8 @@ fn a_job_has_the_options_files_and_fields_of_a_transcode() {
         let differs = ["input", "output", "files", "seconds"].contains(&field.as_str());
         assert!(lines[0].get(field).is_some_and(|own| differs || own == value), "{field}: {lines:#?}");
     }
-    let names = rig.names_in("nas/queued/day 1");
-    assert_eq!((names.len(), &names), (5, &rig.names_in("nas/direct/day 1")));
+    let names = rig.studio.names_in("nas/queued/day 1");
+    assert_eq!((names.len(), &names), (5, &rig.studio.names_in("nas/direct/day 1")));
     for name in names {
         let [queued, direct] =
             ["queued", "direct"].map(|folder| rig.studio.read(&format!("nas/{folder}/day 1/{name}")));
@@ -43,7 +43,7 @@ fn an_output_that_exists_is_replaced_only_when_asked() {
     assert_failed(&rig.submit("nas/a.y4m -o nas --format y4m -y").1[0], "never overwritten");
     assert_eq!(rig.studio.read("nas/out/a.mp4"), b"earlier");
     assert_eq!(rig.submit("nas/a.y4m -o nas/out --lossless -y").0, Some(0));
-    assert!(rig.studio.frames("nas/out/a.mp4", "yuv420p") == frames && rig.names_in("nas/out") == ["a.mp4"]);
+    assert!(rig.studio.frames("nas/out/a.mp4", "yuv420p") == frames && rig.studio.names_in("nas/out") == ["a.mp4"]);
 }
 
 #[test]
@@ -57,5 +57,8 @@ fn a_name_need_not_be_utf8_and_a_dry_run_submits_nothing() {
     assert!(rig.run("submit nas/in -o nas/dry --dry-run").stdout.contains("/nas/dry/-caf"));
     assert_eq!(rig.submit("nas/in -o nas/out").0, Some(0));
     assert!(named("nas/out", b"-caf\xe9.mp4").is_file());
-    assert_eq!((worker.terminate().stdout.lines().count(), rig.names_in("nas")), (1, vec!["in".into(), "out".into()]));
+    assert_eq!(
+        (worker.terminate().stdout.lines().count(), rig.studio.names_in("nas")),
+        (1, vec!["in".into(), "out".into()])
+    );
 }

@@ -3,14 +3,15 @@
 use std::cell::Cell;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 use std::thread;
-use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::studio::*;
+use crate::support::process::Background;
+use crate::support::studio::*;
+use crate::support::wait::{wait_for, wait_until};
 
 /// For [`Rig::endless_clip`].
 pub const RAW: &str = "--input-format gray --input-size 16x16";
@@ -23,9 +24,9 @@ pub struct Rig {
     processes: Cell<u32>,
 }
 
-/// A program in the background, whose output goes to files. It is killed when this is dropped.
+/// A program in the background, whose output goes to files.
 pub struct Process {
-    child: Child,
+    child: Background,
     log: PathBuf,
 }
 
@@ -98,14 +99,6 @@ impl Rig {
         file.set_len(1 << 36).unwrap();
         file
     }
-
-    /// The names in a folder, hidden ones too, in order.
-    pub fn names_in(&self, folder: &str) -> Vec<String> {
-        let entries = self.studio.path(folder).read_dir().into_iter().flatten().flatten();
-        let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
-        names.sort();
-        names
-    }
 }
 
 fn start_server(studio: &Studio, port: i32) -> (Process, u16) {
@@ -122,7 +115,7 @@ fn start_server(studio: &Studio, port: i32) -> (Process, u16) {
 impl Process {
     fn start(command: &mut Command, log: PathBuf) -> Self {
         let [stdout, stderr] = ["out", "err"].map(|extension| File::create(log.with_extension(extension)).unwrap());
-        let child = command.stdout(stdout).stderr(stderr).spawn().expect("it is installed (scripts/test does that)");
+        let child = Background::start(command.stdout(stdout).stderr(stderr));
         Self { child, log }
     }
 
@@ -153,12 +146,11 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.child.signal(signal);
     }
 
     pub fn kill(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.child.kill();
     }
 
     #[track_caller]
@@ -179,7 +171,6 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.kill();
         if thread::panicking() {
             eprintln!(
                 "{} said:\n{}",
@@ -190,29 +181,7 @@ impl Drop for Process {
     }
 }
 
-pub fn lines_of(json: &str) -> Vec<Value> {
-    json.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
 #[track_caller]
 pub fn assert_failed(line: &Value, words: &str) {
     assert!(line["ok"] == false && line["error"].as_str().unwrap().contains(words), "wanted `{words}`: {line:#}");
-}
-
-/// The limit only keeps a broken test from hanging.
-#[track_caller]
-pub fn wait_for<T>(mut look: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(started.elapsed() < Duration::from_secs(180), "it never happened");
-        thread::sleep(Duration::from_millis(5));
-    }
-}
-
-#[track_caller]
-pub fn wait_until(mut is_so: impl FnMut() -> bool) {
-    wait_for(|| is_so().then_some(()));
 }

@@ -4,7 +4,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use super::rig::*;
-use crate::studio::PICTURE;
+use crate::support::studio::PICTURE;
+use crate::support::studio::lines_of;
 
 const OUTSIDE: &str = "outside the worker's roots";
 
@@ -58,9 +59,9 @@ fn no_path_link_or_playlist_leads_a_job_outside() {
         let is_right = run.status == Some(refusal.is_some().into()) && run.stderr.contains(refusal.unwrap_or_default());
         assert!(is_right, "{arguments}: {run:#?}");
     }
-    assert_eq!(rig.names_in("nas/out"), ["alias.mp4", "inside.mp4", "plain.mp4"]);
+    assert_eq!(rig.studio.names_in("nas/out"), ["alias.mp4", "inside.mp4", "plain.mp4"]);
     assert_eq!(studio.of_streams("nas/out/inside.mp4", "nb_read_frames"), ["50"]);
-    assert_eq!(rig.names_in("private"), ["clip.y4m", "part.ts"]);
+    assert_eq!(rig.studio.names_in("private"), ["clip.y4m", "part.ts"]);
     assert!(studio.read("private/part.ts") == studio.read("nas/in/part.ts"));
 }
 
@@ -76,7 +77,7 @@ fn a_worker_whose_root_is_gone_leaves_the_jobs_alone() {
     rig.clip("mounted/a.y4m", 5, 1);
     fs::rename(rig.studio.path("mounted"), rig.studio.path("nas")).unwrap();
     let line = &lines_of(&submit.end().stdout)[0];
-    assert!(line["ok"] == true && line["failures"] == 0, "{line}");
+    assert!(line["ok"] == true && line["failed_attempts"] == 0, "{line}");
 }
 
 #[test]
