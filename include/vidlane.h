@@ -64,7 +64,7 @@ typedef enum {
     VIDLANE_ERROR_PANIC = 11,
     VIDLANE_ERROR_ABORTED = 12,
     VIDLANE_ERROR_OTHER = 13,
-    // No GPU has room just now, or NVENC has no session left. Try again later, such as when a pipeline has been freed.
+    // No GPU has room, or NVENC has no session left. What was refused, or has ended, may work once a pipeline is freed.
     VIDLANE_ERROR_BUSY = 14,
     // Never returned. It keeps this type 32 bits wide, and later errors within its range in C++.
     VIDLANE_STATUS_MAX = 2147483647,
@@ -250,7 +250,7 @@ typedef struct {
     const vidlane_string *live_tees;
     size_t live_tee_count;
     const vidlane_transform *transform;
-    // "h264" (the default, but for WebM), "hevc" (or "h265"), "av1", "ffv1" or "raw" (or "rawvideo").
+    // "h264" (the default, but for WebM and IVF), "hevc" (or "h265"), "av1", "ffv1" or "raw" (or "rawvideo").
     vidlane_string codec;
     // "auto", "nvenc", or another name that the command's --encoder takes, such as "libx264".
     vidlane_string encoder;

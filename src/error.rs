@@ -137,7 +137,7 @@ pub enum Error {
 #[non_exhaustive]
 pub enum Unavailable {
     /// The CUDA driver's library is not installed.
-    #[error("no NVIDIA driver was found (install version 530 or later; start a container with `--gpus all`)")]
+    #[error("no NVIDIA driver was found (install version 530.41 or later; start a container with `--gpus all`)")]
     #[non_exhaustive]
     NoDriver,
 
@@ -228,12 +228,13 @@ impl Unavailable {
 
 impl Error {
     /// What has run short, in words that may change, if trying again may work once other pipelines have ended.
+    /// That is no promise: a pipeline may be too large even for an idle GPU, so limit the tries.
     pub fn shortage(&self) -> Option<&'static str> {
         const CUDA_OUT_OF_MEMORY: u32 = 2;
         match self {
             Self::Unavailable(Unavailable::SessionCap) => Some("NVENC sessions"),
             Self::Unavailable(Unavailable::NoRoom { .. }) => Some("room on the GPUs"),
-            Self::Cuda { code: CUDA_OUT_OF_MEMORY, .. } => Some("GPU memory"),
+            Self::Cuda { code: CUDA_OUT_OF_MEMORY, .. } => Some("GPU or pinned memory"),
             _ => None,
         }
     }

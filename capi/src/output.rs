@@ -69,7 +69,7 @@ pub struct vidlane_output {
     pub live_tees: *const Text,
     pub live_tee_count: usize,
     pub transform: *const vidlane_transform,
-    /// "h264" (the default, but for WebM), "hevc" (or "h265"), "av1", "ffv1" or "raw" (or "rawvideo").
+    /// "h264" (the default, but for WebM and IVF), "hevc" (or "h265"), "av1", "ffv1" or "raw" (or "rawvideo").
     pub codec: Text,
     /// "auto", "nvenc", or another name that the command's --encoder takes, such as "libx264".
     pub encoder: Text,

@@ -35,7 +35,7 @@ pub enum vidlane_status {
     VIDLANE_ERROR_PANIC = 11,
     VIDLANE_ERROR_ABORTED = 12,
     VIDLANE_ERROR_OTHER = 13,
-    /// No GPU has room just now, or NVENC has no session left. Try again later, such as when a pipeline has been freed.
+    /// No GPU has room, or NVENC has no session left. What was refused, or has ended, may work once a pipeline is freed.
     VIDLANE_ERROR_BUSY = 14,
     /// Never returned. It keeps this type 32 bits wide, and later errors within its range in C++.
     #[allow(dead_code, reason = "it is for C")]

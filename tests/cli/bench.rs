@@ -27,7 +27,7 @@ fn with_no_gpu_the_default_benchmark_says_so_and_runs_on_the_cpu() {
 
     assert!(run.status == Some(0) && run.stdout.starts_with("backend  CPU, because"), "{run:#?}");
     assert!(
-        run.stdout.lines().last().unwrap().starts_with("With no GPU there are no contexts to compare; 2 pipelines")
+        run.stdout.lines().last().unwrap().starts_with("With no GPU there are no contexts to compare; the CPU reaches")
     );
     let page = String::from_utf8(studio.read("plots/new/contexts.html")).unwrap();
     for plot in ["fps", "costs"] {

@@ -99,7 +99,9 @@ fn a_steady_rate_drops_and_repeats_frames() {
     let interlaced = "in.mkv --input-field-order tff --fps 60";
     studio.vidlane(&format!("transcode {interlaced} -o no.mp4")).assert_fails(2, "--deinterlace field");
     assert_eq!(studio.transcode(&format!("{interlaced} --deinterlace field -o out.mp4 -y"))["frames"], 240);
-    assert_eq!(studio.transcode(&format!("{interlaced} --lossless -o woven.mkv"))["frames"], 240);
+    for lossless in ["--lossless", "--codec ffv1"] {
+        assert_eq!(studio.transcode(&format!("{interlaced} {lossless} -o woven.mkv -y"))["frames"], 240);
+    }
 }
 
 #[test]

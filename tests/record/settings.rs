@@ -93,7 +93,7 @@ fn a_stored_file_means_the_same_however_it_was_saved() {
 #[test]
 fn the_command_line_overrules_the_file_and_adds_to_it() {
     let run = dry_run(&Studio::new(), STORED, "--qp 30 -o other third=test:");
-    assert_eq!(["qp(30)", "into other,"].map(|words| run.stdout.matches(words).count()), [3, 3], "{run:#?}");
+    assert_eq!(["QP 30", "into other,"].map(|words| run.stdout.matches(words).count()), [3, 3], "{run:#?}");
 }
 
 #[test]

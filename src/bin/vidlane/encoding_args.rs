@@ -12,7 +12,7 @@ const PRESETS: &[(&str, Preset)] = &[("fast", Preset::Fast), ("balanced", Preset
 
 #[derive(clap::Args)]
 pub struct EncoderArgs {
-    /// [default: h264, and av1 for .webm]
+    /// [default: h264, or av1 where the container needs it]
     #[arg(long, ignore_case = true, value_parser = one_of(CODECS))]
     pub codec: Option<Codec>,
 

@@ -208,7 +208,6 @@ impl PictureArgs {
     }
 }
 
-/// `1280x720` or `720p`.
 /// `640x480+16+8`, or FFmpeg's `640:480:16:8`.
 fn crop(text: &str) -> Result<Rect, &'static str> {
     let numbers: Option<Vec<u32>> = text.split(['x', 'X', '+', ':']).map(|number| number.parse().ok()).collect();

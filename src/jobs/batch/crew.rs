@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::{Batch, Item};
 use crate::engine::Engine;
-use crate::error::Result;
+use crate::error::{Error, Result, Unavailable};
 use crate::jobs::transcode::{Company, Engines, Report, Targets, Transcode};
 use crate::os::{self, Draft, Signal, contain_panic};
 
@@ -21,8 +21,10 @@ const MOST_JOBS: usize = 32;
 const TICK: Duration = Duration::from_millis(50);
 /// How often to ask for an NVENC session or GPU memory that another program may have freed.
 const RETRY: Duration = Duration::from_secs(1);
-/// How long to wait for that while none of the batch's own jobs is getting anywhere.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// How long to wait for a session while none of the batch's own jobs is getting anywhere.
+const SESSION_PATIENCE: Duration = Duration::from_secs(300);
+/// The same for memory, of which a job may need more than there will ever be.
+const MEMORY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// News from a running batch.
 pub enum Event<'a> {
@@ -41,13 +43,6 @@ pub struct Finished<'a> {
     pub report: Report,
     pub outcome: Result<()>,
     pub time: Duration,
-}
-
-impl Finished<'_> {
-    /// What kept the job from beginning, if that may pass. One that has begun is not done over again and again.
-    fn shortage(&self) -> Option<&'static str> {
-        self.outcome.as_ref().err()?.shortage().filter(|_| self.report.plan.is_none())
-    }
 }
 
 /// As many jobs as there are cores, if there is the memory for them.
@@ -135,7 +130,8 @@ impl<'a> Crew<'a> {
             && let Some(item) = self.batch.items.get(self.next_item.fetch_add(1, Relaxed))
         {
             let mut finished = self.attempt(item, seat);
-            while finished.shortage().is_some_and(|shortage| self.wait(shortage, events)) {
+            while finished.report.frames == 0 && finished.outcome.as_ref().is_err_and(|error| self.wait(error, events))
+            {
                 finished = self.attempt(item, seat);
             }
             seat.bytes_done.store(0, Relaxed);
@@ -154,7 +150,9 @@ impl<'a> Crew<'a> {
         let mut watch = |report: &Report| {
             let share = report.expected_frames.map_or(0.0, |all| (report.frames as f64 / all.max(1) as f64).min(1.0));
             seat.bytes_done.store((share * item.bytes as f64) as u64, Relaxed);
-            *self.latest_progress.lock() = Instant::now();
+            if report.frames > 0 {
+                *self.latest_progress.lock() = Instant::now();
+            }
         };
         let (engine, mut report) = (self.engines.for_job(Some(item.bytes), self.seats.len()), Report::default());
         let outcome = contain_panic("a transcode", || {
@@ -178,16 +176,43 @@ impl<'a> Crew<'a> {
         (jobs > 1 && !outlasts).then(|| os::cores().div_ceil(jobs))
     }
 
-    /// Waits until a shortage may be over. Returns `false` once there is no more hope of that.
-    fn wait(&self, shortage: &'static str, events: &Sender<Event<'a>>) -> bool {
+    /// Waits until the shortage behind an error may be over. Returns `false` if there is no hope of that.
+    fn wait(&self, error: &Error, events: &Sender<Event<'a>>) -> bool {
+        let Some(shortage) = error.shortage() else { return false };
+        let lacks_session = matches!(error, Error::Unavailable(Unavailable::SessionCap));
+        let patience = if lacks_session { SESSION_PATIENCE } else { MEMORY_PATIENCE };
         if !self.has_waited.swap(true, Relaxed) {
             let _ = events.send(Event::Waiting(shortage));
         }
         let mut latest_progress = self.latest_progress.lock();
-        let has_hope = latest_progress.elapsed() < PATIENCE;
+        let has_hope = latest_progress.elapsed() < patience;
         if has_hope {
             self.job_ended.wait_for(&mut latest_progress, RETRY);
         }
         has_hope
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::{BackendChoice, EngineConfig};
+    use crate::jobs::transcode::Settings;
+
+    #[test]
+    fn a_job_that_never_finds_memory_waits_and_then_fails() {
+        let settings = Settings { dry_run: true, ..Settings::default() };
+        let engines = Engines::new(EngineConfig::default(), BackendChoice::Cpu, &settings).unwrap();
+        let refusal = Some(Unavailable::NoRoom { reasons: "it is full".into() }.into());
+        let item = Item { input: "a.mov".into(), output: "a.mp4".into(), bytes: 1, refusal };
+        let batch = Batch { items: vec![item], passed_over: Default::default(), settings };
+        let mut news = Vec::new();
+        let mut tell = |event: Event<'_>| match event {
+            Event::Waiting(shortage) => news.push(("waiting", Some(shortage))),
+            Event::Finished(finished) => news.push(("failed", finished.outcome.unwrap_err().shortage())),
+            Event::Progress { .. } => {}
+        };
+        batch.run(&engines, 1, &Signal::default(), &mut tell).unwrap();
+        assert_eq!(news, ["waiting", "failed"].map(|kind| (kind, Some("room on the GPUs"))));
     }
 }

@@ -45,9 +45,11 @@ impl<'a> Attempt<'a> {
         Ok(Self { job, settings, engine: worker.engine_for(backend)?, targets, places, staging })
     }
 
-    /// Does what earlier attempts have left undone. `blank` says which job and worker this is.
-    pub fn run(&self, claim: &mut Claim<'_>, blank: &Outcome, stop: &Signal) -> Result<Progress> {
-        let blank = blank.clone().with_files(self.targets.files());
+    /// Does what earlier attempts have left undone. `outcome` says which job and worker this is, and gains
+    /// what was done, even if that ends in an error.
+    pub fn run(&self, claim: &mut Claim<'_>, outcome: &mut Outcome, stop: &Signal) -> Result<Progress> {
+        let blank = outcome.clone().with_files(self.targets.files());
+        *outcome = blank.clone();
         let skipped = || Ok(Progress::Published(Outcome { skipped: true, ..blank.clone() }.into()));
         let workspace = self.staging.begin(claim.delivery).map_err(|cause| self.failure(&cause))?;
         if !self.staging.is_whole() {
@@ -55,13 +57,14 @@ impl<'a> Attempt<'a> {
                 return skipped();
             }
             self.targets.check(&self.settings)?;
-            let report = self.transcode(&workspace, stop);
+            let mut report = Report::default();
+            let transcoded = self.transcode(&workspace, stop, &mut report);
+            *outcome = blank.clone().with_work(&report, Some(&self.engine));
             // Whoever settles the job from here on also clears this workspace, so no stale file can be published.
-            let committed = report.and_then(|report| {
-                let outcome = blank.clone().with_work(&report, Some(&self.engine));
+            let committed = transcoded.and_then(|()| {
                 claim.refresh()?;
                 match claim.record.outcome {
-                    None => self.staging.commit(&workspace, &outcome).map_err(|cause| self.failure(&cause)),
+                    None => self.staging.commit(&workspace, outcome).map_err(|cause| self.failure(&cause)),
                     Some(_) => Ok(()),
                 }
             });
@@ -78,20 +81,20 @@ impl<'a> Attempt<'a> {
             }
             self.targets.check(&self.settings)?;
         }
-        let outcome = self.staging.outcome();
+        let staged = self.staging.outcome();
         self.publish()?;
         let unknown = || Outcome { warnings: vec!["a crash lost the count of its frames".into()], ..blank.clone() };
-        Ok(Progress::Published(outcome.unwrap_or_else(unknown).into()))
+        Ok(Progress::Published(staged.unwrap_or_else(unknown).into()))
     }
 
     fn may_skip(&self) -> bool {
         self.settings.skip_existing && self.targets.files().all(Path::is_file)
     }
 
-    fn transcode(&self, workspace: &Workspace, stop: &Signal) -> Result<Report> {
+    fn transcode(&self, workspace: &Workspace, stop: &Signal, report: &mut Report) -> Result<()> {
         let output = workspace.path().join(self.job.output.file_name().unwrap_or_default());
         let transcode = Transcode { input: &self.job.input, output: &output, settings: &self.settings };
-        let (mut report, mut glanced) = (Report::default(), Instant::now());
+        let mut glanced = Instant::now();
         let mut watch = |_: &Report| {
             if glanced.elapsed() > GLANCE {
                 glanced = Instant::now();
@@ -100,12 +103,12 @@ impl<'a> Attempt<'a> {
                 }
             }
         };
-        let outcome = transcode.run(&self.engine, stop, &mut report, &mut watch);
+        let outcome = transcode.run(&self.engine, stop, report, &mut watch);
         // To FFmpeg, a part of a playlist that it may not open is merely missing.
         if let Some(refusal) = av::fence::take_refusal() {
             return Err(refusal);
         }
-        outcome.map(|()| report).map_err(|error| match error {
+        outcome.map_err(|error| match error {
             Error::Output { path, problem, kind } => Error::Output {
                 path: self.job.output.with_file_name(path.file_name().unwrap_or_default()),
                 problem,

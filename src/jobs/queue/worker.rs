@@ -115,10 +115,11 @@ impl Worker<'_> {
             }
         }
         let shares_cores = (floor.attempts.fetch_add(1, Relaxed) > 0 || claim.backlog > 0) && !is_alone;
+        let mut so_far = blank.clone();
         let progress = match claim.record.outcome {
-            None => {
-                contain_panic("a transcode", || self.attempt(&job.clone()?, &mut claim, shares_cores, &blank, stop))
-            }
+            None => contain_panic("a transcode", || {
+                self.attempt(&job.clone()?, &mut claim, shares_cores, &mut so_far, stop)
+            }),
             Some(_) => Ok(Progress::Overtaken),
         };
         let is_idle = floor.attempts.fetch_sub(1, Relaxed) == 1;
@@ -135,7 +136,7 @@ impl Worker<'_> {
         if let Error::GpuFault { .. } = error {
             let _ = floor.fault.set(error.clone());
         }
-        let failure = blank.clone().with_error(&error).with_time(started.elapsed()).into();
+        let failure = so_far.with_error(&error).with_time(started.elapsed()).into();
         let (verdict, ending) = match error {
             _ if floor.fault.get().is_some() && !is_alone => (Verdict::Suspect, Ending::Nothing),
             Error::Aborted => (Verdict::HandedBack, Ending::Nothing),
@@ -154,7 +155,7 @@ impl Worker<'_> {
         job: &Job,
         claim: &mut Claim<'_>,
         shares_cores: bool,
-        blank: &Outcome,
+        outcome: &mut Outcome,
         stop: &Signal,
     ) -> Result<Progress> {
         let mut attempt = Attempt::new(job, &claim.name, self)?;
@@ -163,7 +164,7 @@ impl Worker<'_> {
         attempt.settings.encoding.waits_for_session = true;
         let others = if shares_cores { self.seats - 1 } else { 0 };
         attempt.settings.company = Company { others, work_ahead: claim.backlog as f64 / self.seats as f64 };
-        attempt.run(claim, blank, stop)
+        attempt.run(claim, outcome, stop)
     }
 
     /// Records the verdict, if this attempt has one, and then finishes the job or hands it back.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Settings;
-use crate::config::{Deinterlace, Input, RateControl};
+use crate::config::{Codec, Deinterlace, Encoding, Input, RateControl};
 use crate::error::{Error, Result};
 use crate::video::Rational;
 
@@ -29,7 +29,8 @@ impl Cadence {
             Deinterlace::Field => Rational::reduced(wanted.num.into(), 2 * u64::from(wanted.den)),
             _ => wanted,
         };
-        let lossless = settings.encoding.rate_control == RateControl::Lossless;
+        let Encoding { rate_control, codec, .. } = settings.encoding;
+        let lossless = rate_control == RateControl::Lossless || codec == Some(Codec::Ffv1);
         let deinterlaces = settings.transform.deinterlace.settled(lossless).applies_to(input.fields);
         // A frame between two copies of itself looks still, and would be left combed.
         if deinterlaces && rate.as_f64() > 2.01 * input.rate.as_f64() {

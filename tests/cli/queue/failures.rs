@@ -17,6 +17,7 @@ fn a_job_that_fails_three_times_is_set_aside_and_can_be_listed() {
     let (status, lines) = rig.submit("nas/in -o nas/out");
     assert_failed(&lines[0], "bad.mp4: it is empty");
     assert!(status == Some(1) && lines[0]["failed_attempts"] == 3 && lines[1]["ok"] == true, "{lines:#?}");
+    assert!(lines[0]["backend"].is_string() && lines[0]["files"][0] == lines[0]["output"], "{lines:#?}");
     assert_eq!(worker.terminate().stderr.matches("is handed back").count(), 2);
     assert_eq!(rig.studio.names_in("nas/out"), ["good.mp4"]);
 

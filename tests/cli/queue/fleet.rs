@@ -102,7 +102,7 @@ fn what_a_worker_published_before_it_died_is_reported_and_not_made_again() {
     let mut rig = Rig::new();
     let frames = rig.clip("nas/a.y4m", 5, 1);
     let mut submit = rig.start(&mut rig.command("submit nas/a.y4m -o nas/out --lossless --wait --json"));
-    submit.wait_to_say("1 of 1 files queued");
+    submit.wait_to_say("1 of 1 file queued");
     let job = lines_of(&rig.run("submit nas/a.y4m -o nas/late --json").stdout)[0]["job"].as_str().unwrap().to_owned();
     // As a worker leaves it that dies between moving the file and telling the server.
     let whole = format!("nas/late/.vidlane-{}.part/whole", job.replace('.', "-"));
