@@ -75,9 +75,10 @@ impl fmt::Display for VideoFormat {
         let Colour { matrix, range, .. } = self.colour;
         let colour = if self.pixels.is_rgb() { format!("{range:?}") } else { format!("{matrix:?} {range:?}") };
         write!(f, "{} {} {}", self.size, self.pixels, colour.to_lowercase())?;
-        if self.fields != FieldOrder::Progressive {
-            write!(f, " interlaced")?;
-        }
-        Ok(())
+        f.write_str(match self.fields {
+            FieldOrder::Progressive => "",
+            FieldOrder::TopFirst => " interlaced (top first)",
+            FieldOrder::BottomFirst => " interlaced (bottom first)",
+        })
     }
 }
