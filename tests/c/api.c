@@ -366,6 +366,11 @@ static void count_warning(void* user, uint32_t level, const char* message) {
     *(atomic_int*)user += level == 2 && strstr(message, "never.mp4 was not made");
 }
 
+// x265 3.5 loses 1,168 bytes with each encoder, in FFmpeg's own command too.
+const char* __lsan_default_suppressions(void) {
+    return "leak:x265_malloc";
+}
+
 int main(void) {
     static atomic_int warnings;
     alarm(300);
