@@ -1,5 +1,8 @@
 //! Ctrl-C, and other requests to stop.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 use std::{fs, io, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
@@ -8,13 +11,17 @@ use signal_hook::iterator::Signals;
 
 use super::Signal;
 
+/// A signal this soon after the first is the same request: `timeout` sends one to the process and one to its group.
+const ECHO: Duration = Duration::from_secs(1);
+
 /// Takes over the whole process's signals, so it is only for a program of our own.
 pub fn raise_on_termination(stop: &Signal) -> io::Result<()> {
     // SIGHUP stays ignored under `nohup`.
     let stopping = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&it| it != SIGHUP || !is_ignored(it));
     let stopping: Vec<_> = stopping.collect();
     // A second Ctrl-C is for when stopping itself is stuck.
-    flag::register_conditional_shutdown(SIGINT, 130, stop.flag())?;
+    let may_quit = Arc::new(AtomicBool::new(false));
+    flag::register_conditional_shutdown(SIGINT, 130, may_quit.clone())?;
     // Ctrl-C also kills whatever feeds our input. The flag is set in the handler itself, so that the end of that input
     // can't get ahead of it and pass for the end of the video.
     stopping.iter().try_for_each(|&signal| flag::register(signal, stop.flag()).map(drop))?;
@@ -22,7 +29,14 @@ pub fn raise_on_termination(stop: &Signal) -> io::Result<()> {
     flag::register(SIGXFSZ, Default::default())?;
 
     let (mut signals, stop) = (Signals::new(stopping)?, stop.clone());
-    thread::Builder::new().spawn(move || signals.forever().for_each(|_| stop.raise())).map(drop)
+    let listen = move || {
+        for _ in &mut signals {
+            stop.raise();
+            thread::sleep(ECHO);
+            may_quit.store(true, SeqCst);
+        }
+    };
+    thread::Builder::new().spawn(listen).map(drop)
 }
 
 /// Whether the process is known to ignore a signal, as `nohup` makes it ignore SIGHUP.

@@ -4,11 +4,13 @@ use std::fs::File;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
+use rustix::process::Signal;
+
 use crate::recorder::*;
 use crate::sources::{RAW, raw_frames};
 use crate::support::rtsp::RtspServer;
 use crate::support::studio::*;
-use crate::support::wait::wait_until;
+use crate::support::wait::{wait_for, wait_until};
 
 const OTHERS: [&str; 3] = ["cam2", "cam3", "cam4"];
 
@@ -71,6 +73,33 @@ fn a_frozen_viewer_and_a_stalled_disk_cost_the_recording_no_frame() {
     disk.set_stalled(false);
     recorder.wait_for_frames("cam1", 30);
     assert_whole(&studio, &recorder.stop()[0]);
+}
+
+#[test]
+fn a_doubled_ctrl_c_finishes_the_files_and_a_later_one_quits() {
+    for insists in [false, true] {
+        let studio = Studio::new();
+        let disk = disk_for(&studio);
+        let mut recorder = Recorder::spawn(&studio, disk.mount(&mut record(&studio, "test:128x64")));
+        recorder.wait_for("frames_encoded_total", "cam1", 1);
+        disk.set_stalled(true);
+        recorder.wait_for_frames("cam1", 5);
+        // As `timeout` sends it. The pause keeps the system from merging the two.
+        recorder.signal(Signal::INT);
+        thread::sleep(Duration::from_millis(10));
+        recorder.signal(Signal::INT);
+
+        if insists {
+            let status = wait_for(|| {
+                recorder.signal(Signal::INT);
+                recorder.process.try_wait().unwrap()
+            });
+            assert_eq!(status.code(), Some(130));
+        } else {
+            disk.set_stalled(false);
+            assert_whole(&studio, &recorder.finish()[0]);
+        }
+    }
 }
 
 #[test]
