@@ -26,9 +26,9 @@ fn with_no_gpu_the_default_benchmark_says_so_and_runs_on_the_cpu() {
     let run = Run::of(studio.command(program(), &arguments).env("CUDA_VISIBLE_DEVICES", ""));
 
     assert!(run.status == Some(0) && run.stdout.starts_with("backend  CPU, because"), "{run:#?}");
-    assert!(
-        run.stdout.lines().last().unwrap().starts_with("With no GPU there are no contexts to compare; the CPU reaches")
-    );
+    let verdict = run.stdout.lines().last().unwrap();
+    assert!(verdict.starts_with("With no GPU there are no contexts to compare; the CPU reaches"), "{verdict}");
+    assert!(verdict.ends_with(" fps over 2 pipelines."), "{verdict}");
     let page = String::from_utf8(studio.read("plots/new/contexts.html")).unwrap();
     for plot in ["fps", "costs"] {
         assert!(page.contains(str::from_utf8(&studio.read(&format!("plots/new/contexts-{plot}.svg"))).unwrap()));

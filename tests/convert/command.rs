@@ -1,22 +1,29 @@
 //! Converts through the command, and reads what comes of it.
 
-use crate::support::studio::Studio;
+use crate::support::studio::{Run, Studio};
 
 impl Studio {
+    /// Runs a command that must succeed.
+    #[track_caller]
+    pub fn succeed(&self, arguments: &str) -> Run {
+        let run = self.vidlane(arguments);
+        assert_eq!(run.status, Some(0), "{arguments}: {run:#?}");
+        run
+    }
+
     /// These properties of a file's video, in ffprobe's order, with commas between them.
     pub fn video_entries(&self, name: &str, entries: &str) -> String {
         let arguments =
             format!("-v error -count_frames -select_streams v -show_entries stream={entries} -of csv=p=0 {name}");
-        let output = self.command("ffprobe", &arguments).output().unwrap();
-        String::from_utf8(output.stdout).unwrap().trim().trim_end_matches(',').to_owned()
+        let run = Run::of(&mut self.command("ffprobe", &arguments));
+        assert_eq!(run.status, Some(0), "{arguments}: {run:#?}");
+        run.stdout.trim().trim_end_matches(',').to_owned()
     }
 
     /// Transcodes on the CPU, and returns the warnings.
     #[track_caller]
     pub fn convert(&self, arguments: &str) -> String {
-        let run = self.vidlane(&format!("transcode -q -y --backend cpu {arguments}"));
-        assert_eq!(run.status, Some(0), "{arguments}: {run:#?}");
-        run.stderr
+        self.succeed(&format!("transcode -q -y --backend cpu {arguments}")).stderr
     }
 
     /// Converts to planar frames, and returns them.

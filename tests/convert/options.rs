@@ -81,7 +81,7 @@ fn the_plan_names_each_step() {
     studio.write("in.raw", [0; 64 * 48 * 3]);
     let options = "--input-transfer hlg --deinterlace frame --crop 60x40+2+2 --rotate 90 --size 20p --filter lanczos";
     let plan = |more| {
-        let run = studio.vidlane(&format!(
+        let run = studio.succeed(&format!(
             "transcode in.raw --input-format p010 --input-size 64x48 {options} {more} --dry-run -o a.mp4"
         ));
         run.stdout
@@ -125,7 +125,7 @@ fn wrong_options_are_refused_with_their_numbers() {
 #[test]
 fn the_benchmark_times_the_cases_that_are_named() {
     let studio = studio();
-    let run = studio.vidlane("bench kernels --backend cpu --size 64x32 --json y210le");
+    let run = studio.succeed("bench kernels --backend cpu --size 64x32 --json y210le");
     let cases = lines_of(&run.stdout);
     assert_eq!((cases.len(), &cases[0]["case"]), (8, &"y210le to nv12".into()));
     assert!(cases.iter().all(|case| case["microseconds"].as_f64().unwrap() > 0.0));

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::nvenc_double;
-use crate::support::wait::wait_until;
+use crate::support::wait::wait_within;
 
 pub struct Double {
     folder: TempDir,
@@ -74,7 +74,7 @@ impl Double {
 
     #[cfg_attr(not(feature = "ffmpeg"), allow(dead_code))]
     pub fn wait_for(&self, kind: &str) {
-        wait_until(|| !self.events(kind).is_empty());
+        wait_within(60, || self.events(kind).pop());
     }
 
     pub fn breaches(&self) -> Vec<String> {

@@ -11,7 +11,7 @@ use vidlane::{
 };
 
 use crate::double::Double;
-use crate::support::wait::wait_until;
+use crate::support::wait::wait_within;
 use crate::video::{self, SIZE};
 
 macro_rules! on_both_backends {
@@ -274,7 +274,7 @@ fn aborting_drains_the_session_and_leaves_no_file(backend: BackendChoice) {
     let output = Output::file(folder.path().join("aborted.mp4")).encoder("nvenc").lookahead(10);
     let (feed, pipeline) = engine(backend, &double).pipeline(camera(), [output]).unwrap();
     push_all(&feed, &footage(40));
-    wait_until(|| pipeline.stats().outputs[0].encoded > 0);
+    wait_within(60, || (pipeline.stats().outputs[0].encoded > 0).then_some(()));
     let [encoded, dropped, failed] = counts(&pipeline.abort().outputs[0]);
     assert!(encoded > 0 && dropped == 0 && failed >= 10 && encoded + failed == 40);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);

@@ -10,7 +10,6 @@ use crate::recorder::*;
 use crate::sources::{RAW, RAW_FRAME, raw_frames};
 use crate::support::rtsp::RtspServer;
 use crate::support::studio::*;
-use crate::support::wait::wait_until;
 
 /// The camera's sound stops after half a second, and its keyframes are 10 s apart. In every third round it pauses.
 #[test]

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use rustix::process::Signal;
@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::support::disk::Disk;
 use crate::support::process::Background;
 use crate::support::studio::*;
-use crate::support::wait::wait_until;
+use crate::support::wait::wait_within;
 
 pub struct Recorder<'a> {
     pub process: Background,
@@ -24,6 +24,13 @@ pub struct Recorder<'a> {
 /// Whether `scripts/soak` runs the tests: at full size, and with the time limits that a loaded machine can't keep.
 pub fn is_soak() -> bool {
     env::var_os("VIDLANE_SOAK").is_some()
+}
+
+/// Returns how long it took.
+#[track_caller]
+pub fn wait_until(mut holds: impl FnMut() -> bool) -> Duration {
+    let started = Instant::now();
+    wait_within(90, || holds().then(|| started.elapsed()))
 }
 
 /// Records into `out`.

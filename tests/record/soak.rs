@@ -9,7 +9,6 @@ use crate::mjpeg;
 use crate::recorder::*;
 use crate::support::rtsp::RtspServer;
 use crate::support::studio::*;
-use crate::support::wait::wait_until;
 
 /// The least that the process holds over a while, which leaves out connections, scrapes and files in passing.
 #[derive(Debug)]

@@ -8,7 +8,6 @@ use rustix::process::Signal;
 
 use crate::recorder::*;
 use crate::support::studio::*;
-use crate::support::wait::wait_until;
 
 pub const RAW: &str = "--input-format yuv420p --input-size 128x64 --input-rate 25";
 pub const RAW_FRAME: usize = 128 * 64 * 3 / 2;

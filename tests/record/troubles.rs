@@ -10,7 +10,7 @@ use crate::recorder::*;
 use crate::sources::{RAW, raw_frames};
 use crate::support::rtsp::RtspServer;
 use crate::support::studio::*;
-use crate::support::wait::{wait_for, wait_until};
+use crate::support::wait::wait_for;
 
 const OTHERS: [&str; 3] = ["cam2", "cam3", "cam4"];
 

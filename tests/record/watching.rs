@@ -5,7 +5,6 @@ use std::net::TcpStream;
 
 use crate::recorder::*;
 use crate::support::studio::*;
-use crate::support::wait::wait_until;
 
 fn sockets(process: u32) -> usize {
     let targets = fs::read_dir(format!("/proc/{process}/fd")).unwrap().flat_map(|entry| fs::read_link(entry?.path()));

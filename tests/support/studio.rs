@@ -50,15 +50,12 @@ impl Studio {
 
     /// Every name in the folder, hidden ones too, in order.
     pub fn files(&self) -> Vec<String> {
-        self.names_in("")
+        names(self.0.path().read_dir().unwrap().map(Result::unwrap))
     }
 
     /// The same of a folder within it, which may be missing.
     pub fn names_in(&self, folder: &str) -> Vec<String> {
-        let entries = self.path(folder).read_dir().into_iter().flatten().flatten();
-        let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
-        names.sort();
-        names
+        names(self.path(folder).read_dir().into_iter().flatten().flatten())
     }
 
     /// A program, to be run in the folder with arguments that are split at spaces.
@@ -126,6 +123,12 @@ pub fn program() -> PathBuf {
     Some(env::current_exe().unwrap().with_file_name("vidlane"))
         .filter(|it| it.is_file())
         .unwrap_or(env!("CARGO_BIN_EXE_vidlane").into())
+}
+
+fn names(entries: impl Iterator<Item = fs::DirEntry>) -> Vec<String> {
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    names.sort();
+    names
 }
 
 pub fn lines_of(json: &str) -> Vec<Value> {

@@ -4,8 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use super::rig::*;
-use crate::support::studio::PICTURE;
-use crate::support::studio::lines_of;
+use crate::support::studio::{PICTURE, lines_of};
 
 const OUTSIDE: &str = "outside the worker's roots";
 
