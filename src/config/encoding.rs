@@ -30,6 +30,11 @@ pub enum Codec {
 impl Codec {
     pub(crate) const ALL: [Self; 5] = [Self::H264, Self::Hevc, Self::Av1, Self::Ffv1, Self::Raw];
 
+    /// Whether it makes an output lossless, whatever the rate control.
+    pub(crate) fn implies_lossless(self) -> bool {
+        self == Self::Ffv1
+    }
+
     /// FFmpeg's name for this codec.
     pub fn name(self) -> &'static str {
         match self {

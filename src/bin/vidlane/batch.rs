@@ -12,7 +12,7 @@ use crate::terminal::{self, Terminal};
 
 #[derive(Default)]
 pub struct Summary {
-    pub files: usize,
+    files: usize,
     passed_over: Option<String>,
     done: usize,
     skipped: usize,
@@ -32,9 +32,13 @@ pub fn gather(inputs: &[PathBuf], folder: &Path, settings: Settings) -> Result<(
     Ok((batch, summary))
 }
 
+pub fn warn(outcome: &Outcome) {
+    outcome.warnings.iter().for_each(|warning| terminal::complain("warning", &format!("{}: {warning}", outcome.input)));
+}
+
 /// Tells an input's warnings and error.
 pub fn complain(outcome: &Outcome) {
-    outcome.warnings.iter().for_each(|warning| terminal::complain("warning", &format!("{}: {warning}", outcome.input)));
+    warn(outcome);
     outcome.failure().inspect(|line| terminal::complain("error", line));
 }
 

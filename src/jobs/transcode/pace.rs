@@ -30,7 +30,7 @@ impl Cadence {
             _ => wanted,
         };
         let Encoding { rate_control, codec, .. } = settings.encoding;
-        let lossless = rate_control == RateControl::Lossless || codec == Some(Codec::Ffv1);
+        let lossless = rate_control == RateControl::Lossless || codec.is_some_and(Codec::implies_lossless);
         let deinterlaces = settings.transform.deinterlace.settled(lossless).applies_to(input.fields);
         // A frame between two copies of itself looks still, and would be left combed.
         if deinterlaces && rate.as_f64() > 2.01 * input.rate.as_f64() {

@@ -38,7 +38,7 @@ pub struct Target {
 pub fn target(source: &VideoFormat, transform: &Transform, carrier: Carrier) -> Result<Target> {
     transform.check(source.size)?;
     source.sensor.check(source.pixels)?;
-    let lossless = carrier.lossless || carrier.codec == Some(Codec::Ffv1);
+    let lossless = carrier.lossless || carrier.codec.is_some_and(Codec::implies_lossless);
     let transform = &settled(source, transform, lossless);
     if transform.demosaic == Some(false) && source.sensor.develops() {
         return Err(Error::config("sensor settings", "they are part of demosaicing, which is turned off"));

@@ -70,8 +70,9 @@ impl Tally {
         }
         let error = outcome.as_ref().err();
         let outcome = outcome_of(&item.input, &item.output, engine.as_ref(), report, error).with_time(*time);
-        if !matches!(error, Some(Error::Aborted)) {
-            self.summary.add(&outcome);
+        match error {
+            Some(Error::Aborted) => batch::warn(&outcome),
+            _ => self.summary.add(&outcome),
         }
         if outcome.ok && !outcome.skipped && !args.dry_run {
             self.weigh(finished);
