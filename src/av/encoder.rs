@@ -16,7 +16,7 @@ use super::{AGAIN, explain, ffi, name_of, pixel_format, to_ffmpeg};
 use crate::config::{EncoderChoice, RateControl};
 use crate::cuda::{Context, Stream};
 use crate::error::{Error, Result};
-use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place};
+use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place, Submission};
 use crate::video::{PixelFormat, Range};
 
 /// FFmpeg's name for the codec that an encoder makes.
@@ -197,7 +197,8 @@ impl Encoder for LibraryEncoder {
         &self.info
     }
 
-    fn encode(&mut self, picture: Picture, index: i64, keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
+    fn encode(&mut self, picture: Picture, submission: Submission, coded: &mut Vec<Coded>) -> Result<()> {
+        let Submission { index, keyframe, .. } = submission;
         match &self.intake {
             Intake::Device(stream, _) => stream.wait_for_picture(&picture)?,
             Intake::Host { .. } | Intake::Repacked(..) => picture.wait()?,

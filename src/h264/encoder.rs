@@ -15,7 +15,7 @@ use super::rate::{self, Outlook, Rate};
 use super::{NAME, failure, headers};
 use crate::config::Preset;
 use crate::error::Result;
-use crate::stage::{Backend, Coded, EncodeRequest, Encoder, EncoderInfo, Picture};
+use crate::stage::{Backend, Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Submission};
 use crate::video::PixelFormat;
 
 pub struct H264 {
@@ -127,7 +127,8 @@ impl Encoder for H264 {
         &self.info
     }
 
-    fn encode(&mut self, picture: Picture, index: i64, keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
+    fn encode(&mut self, picture: Picture, submission: Submission, coded: &mut Vec<Coded>) -> Result<()> {
+        let Submission { index, keyframe, .. } = submission;
         self.is_odd ^= true;
         let effort = self.shop.survey(picture, self.is_odd)?;
         self.collect(coded)?;

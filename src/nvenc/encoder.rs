@@ -11,10 +11,10 @@ use bytes::Bytes;
 
 use super::caps::{Standard, Target};
 use super::config::Config;
-use super::session::{Handle, Session, Shape, Submission, log};
+use super::session::{Handle, PictureParams, Session, Shape, log};
 use super::{NAME, failure};
 use crate::error::Result;
-use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place, surface_layout};
+use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place, Submission, surface_layout};
 use crate::video::{Layout, Payload, VideoFormat};
 
 pub struct Nvenc {
@@ -133,9 +133,9 @@ impl Nvenc {
             self.latest_keyframe = index;
         }
         let payloads = if keyframe { &self.payloads[..] } else { &[] };
-        let submission = Submission { index, keyframe, standard: self.standard, payloads };
+        let params = PictureParams { index, keyframe, standard: self.standard, payloads };
         // SAFETY: the buffer is past those in flight. The picture is held and stays mapped until `take` has read it.
-        let ready = unsafe { self.session.encode(input, self.shape, output, submission) }?;
+        let ready = unsafe { self.session.encode(input, self.shape, output, params) }?;
         self.in_flight.push_back(Submitted { _picture: picture, address, index });
         if ready {
             self.ready = self.in_flight.len();
@@ -199,8 +199,8 @@ impl Encoder for Nvenc {
         &self.info
     }
 
-    fn encode(&mut self, picture: Picture, index: i64, keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
-        self.submit(picture, index, keyframe)?;
+    fn encode(&mut self, picture: Picture, submission: Submission, coded: &mut Vec<Coded>) -> Result<()> {
+        self.submit(picture, submission.index, submission.keyframe)?;
         self.drain_to(self.info.holds, |packet| coded.push(packet))
     }
 

@@ -41,7 +41,7 @@ pub struct Shape {
 }
 
 /// What goes with a picture.
-pub struct Submission<'a> {
+pub struct PictureParams<'a> {
     pub index: i64,
     pub keyframe: bool,
     pub standard: Standard,
@@ -232,8 +232,14 @@ impl Session {
     ///
     /// `input` is a mapping and `output` a free buffer. Both are kept, and the surface is left alone, until the output
     /// has been read.
-    pub unsafe fn encode(&self, input: &Handle, shape: Shape, output: &Handle, with: Submission<'_>) -> Result<bool> {
-        let Submission { index, keyframe: key, standard, payloads } = with;
+    pub unsafe fn encode(
+        &self,
+        input: &Handle,
+        shape: Shape,
+        output: &Handle,
+        with: PictureParams<'_>,
+    ) -> Result<bool> {
+        let PictureParams { index, keyframe: key, standard, payloads } = with;
         let mut params =
             picture(if key { NV_ENC_PIC_FLAG_FORCEIDR as u32 | NV_ENC_PIC_FLAG_OUTPUT_SPSPPS as u32 } else { 0 });
         (params.inputBuffer, params.outputBitstream) = (input.raw, output.raw);

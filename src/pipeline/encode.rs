@@ -10,7 +10,8 @@ use super::sink::Sinks;
 use crate::error::{Error, Result};
 use crate::os::{self, contain_panic};
 use crate::stage::{
-    Backend, Coded, EncodeRequest, Encoder, EncoderInfo, Moment, Picture, Pool, Tally, Ticket, Timeline, VideoStream,
+    Backend, Coded, EncodeRequest, Encoder, EncoderInfo, Moment, Picture, Pool, Submission, Tally, Ticket, Timeline,
+    VideoStream,
 };
 
 const PLACE: &str = "an encoder";
@@ -169,7 +170,8 @@ impl EncodeStage {
                 self.tally.count_shortened_pause();
             }
             let keyframe = stretch.sinks.wants_keyframe() || stamp.keyframe || entered.resumes;
-            let mut outcome = encoder.encode(picture, entered.index, keyframe, &mut stretch.coded);
+            let submission = Submission { index: entered.index, time: entered.time, keyframe };
+            let mut outcome = encoder.encode(picture, submission, &mut stretch.coded);
             if outcome.is_ok() && self.jobs.is_empty() {
                 outcome = encoder.idle(&mut stretch.coded);
             }

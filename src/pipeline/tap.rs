@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::{Chosen, OpenEncoder};
 use crate::error::Result;
 use crate::os::contain_panic;
-use crate::stage::{Coded, Encoder, EncoderInfo, Picture, Place};
+use crate::stage::{Coded, Encoder, EncoderInfo, Picture, Place, Submission};
 use crate::video::{Matrix, PixelFormat, Range};
 
 /// A frame that a [tap](crate::Pipeline::add_tap) has been lent: NV12, or P010 at 10 bits, unless the transform asks
@@ -100,7 +100,8 @@ impl Encoder for Lender {
         &self.info
     }
 
-    fn encode(&mut self, picture: Picture, index: i64, _keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
+    fn encode(&mut self, picture: Picture, submission: Submission, coded: &mut Vec<Coded>) -> Result<()> {
+        let index = submission.index;
         picture.wait()?;
         contain_panic("a tap", || {
             self.tap.0.lock()(ConvertedFrame(picture));

@@ -3,7 +3,7 @@
 use crate::config::Codec;
 use crate::error::Result;
 use crate::plan::Candidate;
-use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place};
+use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place, Submission};
 use crate::video::Layout;
 
 pub struct RawEncoder(EncoderInfo);
@@ -19,7 +19,8 @@ impl Encoder for RawEncoder {
         &self.0
     }
 
-    fn encode(&mut self, picture: Picture, index: i64, _keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
+    fn encode(&mut self, picture: Picture, submission: Submission, coded: &mut Vec<Coded>) -> Result<()> {
+        let index = submission.index;
         let mut data = Vec::with_capacity(Layout::aligned(picture.format.pixels, picture.format.size, 1).bytes());
         picture.read()?.iter().flat_map(|plane| plane.iter()).for_each(|row| data.extend_from_slice(row));
         coded.push(Coded { data: data.into(), index, decode_index: index, keyframe: true });

@@ -1,10 +1,11 @@
 //! The trait behind NVENC, libavcodec and the rest.
 //!
-//! Encoders never see the caller's clock. They get pictures numbered from 0 at a steady rate, and the pipeline turns
-//! the numbers back into times. So no pause, step or odd time base can upset one.
+//! Encoders never see the caller's clock. They get pictures numbered from 0, with times that start at 0 and rise, and
+//! the pipeline turns the packets' numbers back into times. So no step or odd time base can upset one.
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -70,6 +71,24 @@ impl EncoderInfo {
     }
 }
 
+/// What an encoder is told with each picture.
+#[derive(Clone, Copy, Debug)]
+pub struct Submission {
+    /// The picture's number, from 0.
+    pub index: i64,
+    /// When it is shown, after this encoder's first picture. It rises with each picture.
+    pub time: Duration,
+    /// Whether it must be a keyframe.
+    pub keyframe: bool,
+}
+
+impl Submission {
+    /// For a picture of a stream with a steady rate, which need not be a keyframe.
+    pub fn steady(index: i64, rate: Rational) -> Self {
+        Self { index, time: rate.inverse().duration(index), keyframe: false }
+    }
+}
+
 /// One compressed picture.
 #[derive(Clone, Debug)]
 pub struct Coded {
@@ -88,8 +107,8 @@ pub struct Coded {
 pub trait Encoder {
     fn info(&self) -> &EncoderInfo;
 
-    /// Takes picture number `index`, whose fence may not have passed yet, and adds to `coded` what is finished.
-    fn encode(&mut self, picture: Picture, index: i64, keyframe: bool, coded: &mut Vec<Coded>) -> Result<()>;
+    /// Takes a picture, whose fence may not have passed yet, and adds to `coded` what is finished.
+    fn encode(&mut self, picture: Picture, submission: Submission, coded: &mut Vec<Coded>) -> Result<()>;
 
     /// No picture is waiting: adds whatever can be finished without another.
     fn idle(&mut self, _coded: &mut Vec<Coded>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Numbers the pictures that go into an encoder, and turns the numbers that come out back into times.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::Coded;
 use crate::plan::Timing;
@@ -24,6 +25,8 @@ pub struct Moment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entered {
     pub index: i64,
+    /// When it is shown, after the first picture.
+    pub time: Duration,
     /// It follows a pause or starts a segment, and must be a keyframe.
     pub resumes: bool,
     /// The pause was longer than the container can store, and has been cut to that.
@@ -37,6 +40,8 @@ pub struct Timeline<Token> {
     origin: Option<i128>,
     /// What has been cut from pauses so far.
     cut: i64,
+    /// The first picture's time, and the latest one's.
+    start: Option<i64>,
     latest: Option<i64>,
     pictures: VecDeque<Pending<Token>>,
     /// The index of the first of `pictures`.
@@ -63,6 +68,7 @@ impl<Token> Timeline<Token> {
             timing,
             origin,
             cut: 0,
+            start: None,
             latest: None,
             pictures: VecDeque::new(),
             first: 0,
@@ -105,7 +111,8 @@ impl<Token> Timeline<Token> {
 
         let index = self.first + self.pictures.len() as i64;
         self.pictures.push_back(Pending { time, clock, id, starts_afresh: resumes || index == 0, token: Some(token) });
-        Ok(Entered { index, resumes: resumes || cuts, shortened: excess > 0 })
+        let time = time_base.duration(time.saturating_sub(*self.start.get_or_insert(time)));
+        Ok(Entered { index, time, resumes: resumes || cuts, shortened: excess > 0 })
     }
 
     pub fn leave(&mut self, coded: Coded) -> Result<(Packet, Token), String> {
@@ -187,6 +194,13 @@ mod tests {
         let (mut line, _) = timeline(&[500, 513, 519, 540]);
         assert_eq!(times(&mut line, &[0, 3, 1, 2]), [(-10, 0), (0, 40), (13, 13), (19, 19)]);
         assert_eq!(line.outstanding(), 0);
+    }
+
+    #[test]
+    fn an_encoders_times_start_at_zero_and_rise_whatever_the_frames_do() {
+        let mut line = Timeline::new(Timing { from_zero: false, ..timeline(&[]).0.timing });
+        let enter = |ticks| line.enter(Moment { ticks, later: 0 }, 0, ()).unwrap().time;
+        assert_eq!([-500, -487, -487, 3000].map(enter), [0, 13, 14, 3500].map(Duration::from_millis));
     }
 
     #[test]

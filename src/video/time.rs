@@ -1,6 +1,7 @@
 //! Exact fractions, for rates, time bases and pixel shapes.
 
 use std::fmt;
+use std::time::Duration;
 
 /// The time base on which sound, pictures and containers are compared.
 pub const MICROSECOND: Rational = Rational::new(1, 1_000_000);
@@ -48,6 +49,11 @@ impl Rational {
         let above = ticks.into().saturating_mul(i128::from(self.num) * i128::from(to.den));
         let below = i128::from(self.den) * i128::from(to.num);
         above.saturating_add(below / 2).div_euclid(below).clamp(i64::MIN.into(), i64::MAX.into()) as i64
+    }
+
+    /// How long `ticks` of this time base last. Fewer than none last no time.
+    pub fn duration(self, ticks: i64) -> Duration {
+        Duration::from_nanos(self.rescale(ticks.max(0), Self::new(1, 1_000_000_000)).cast_unsigned())
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use vidlane::internal::h264;
-use vidlane::internal::stage::{Coded, Encoder};
+use vidlane::internal::stage::{Coded, Encoder, Submission};
 use vidlane::internal::video::Size;
 use vidlane::{PixelFormat, Preset, RateControl};
 
@@ -42,10 +42,12 @@ fn pans_noise_and_blank_pictures_are_no_cuts() {
 #[test]
 fn a_keyframe_comes_on_request_and_a_decoder_can_start_there() {
     let (clip, backend) = (landscape(64, 48, 6, 1), host());
-    let mut encoder = h264::open(&backend, &request(&clip, RateControl::Qp(30), Preset::Fast)).unwrap();
+    let request = request(&clip, RateControl::Qp(30), Preset::Fast);
+    let mut encoder = h264::open(&backend, &request).unwrap();
     let mut coded = Vec::new();
     for (index, picture) in (0..).zip(clip.surfaces(&*backend, PixelFormat::Nv12).unwrap()) {
-        encoder.encode(picture, index, index == 2 || index == 3, &mut coded).unwrap();
+        let submission = Submission { keyframe: index == 2 || index == 3, ..Submission::steady(index, request.rate) };
+        encoder.encode(picture, submission, &mut coded).unwrap();
     }
     encoder.flush(&mut coded).unwrap();
     assert_eq!(keyframes(&coded), [0, 2, 3]);

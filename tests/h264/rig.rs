@@ -8,7 +8,7 @@ use vidlane::internal::config::Encoding;
 use vidlane::internal::cpu::CpuBackend;
 use vidlane::internal::h264;
 pub use vidlane::internal::jobs::bench::encode::Clip;
-use vidlane::internal::stage::{Backend, Coded, EncodeRequest, Encoder};
+use vidlane::internal::stage::{Backend, Coded, EncodeRequest, Encoder, Submission};
 use vidlane::internal::video::{Rational, Size};
 use vidlane::{Codec, PixelFormat, Preset, RateControl};
 
@@ -55,7 +55,7 @@ pub fn encode(
 ) -> Vec<Coded> {
     let (mut encoder, mut coded) = (h264::open(backend, request).unwrap(), Vec::new());
     for (index, picture) in clip.surfaces(&**backend, PixelFormat::Nv12).unwrap().into_iter().enumerate() {
-        encoder.encode(picture, index as i64, false, &mut coded).unwrap();
+        encoder.encode(picture, Submission::steady(index as i64, request.rate), &mut coded).unwrap();
         after(&mut encoder, index, &mut coded);
     }
     encoder.flush(&mut coded).unwrap();

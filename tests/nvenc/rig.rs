@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use vidlane::internal::config::Encoding;
 use vidlane::internal::cpu::CpuBackend;
 use vidlane::internal::nvenc;
-use vidlane::internal::stage::{Coded, EncodeRequest, Encoder, Picture, Pool};
+use vidlane::internal::stage::{Coded, EncodeRequest, Encoder, Picture, Pool, Submission};
 use vidlane::internal::video::{Layout, Rational, VideoFormat};
 use vidlane::{Codec, PixelFormat, Result};
 
@@ -31,6 +31,7 @@ pub struct Rig {
     /// No larger than the encoder says it needs, so that one that holds more runs out.
     pub pool: Pool,
     format: VideoFormat,
+    rate: Rational,
     pub submitted: i64,
     pub coded: Vec<Coded>,
 }
@@ -41,7 +42,7 @@ impl Rig {
         let info = encoder.info();
         let format = VideoFormat { pixels: info.pixels, ..request.format };
         let pool = Pool::surfaces(&CpuBackend::default(), format, info.place, info.holds + 1)?;
-        Ok(Self { encoder, pool, format, submitted: 0, coded: Vec::new() })
+        Ok(Self { encoder, pool, format, rate: request.rate, submitted: 0, coded: Vec::new() })
     }
 
     pub fn noise(&self, count: usize) -> Vec<Vec<u8>> {
@@ -58,8 +59,9 @@ impl Rig {
     }
 
     pub fn submit(&mut self, picture: Picture, keyframe: bool) -> Result<()> {
+        let submission = Submission { keyframe, ..Submission::steady(self.submitted, self.rate) };
         self.submitted += 1;
-        self.encoder.encode(picture, self.submitted - 1, keyframe, &mut self.coded)
+        self.encoder.encode(picture, submission, &mut self.coded)
     }
 
     pub fn push(&mut self, frames: &[Vec<u8>]) -> Result<()> {

@@ -8,7 +8,7 @@ use vidlane::internal::engine::Wiring;
 use vidlane::internal::os::Signal;
 use vidlane::internal::pipeline::Chosen;
 use vidlane::internal::raw::RawEncoder;
-use vidlane::internal::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture};
+use vidlane::internal::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Submission};
 use vidlane::{Codec, Engine, EngineConfig, Feed, Frame, Input, Output, Packet, PixelFormat, Refused, Result, Stats};
 
 pub const WIDTH: usize = 256;
@@ -116,9 +116,9 @@ pub fn meddled(
             self.0.info()
         }
 
-        fn encode(&mut self, picture: Picture, index: i64, keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
-            self.0.encode(picture.clone(), index, keyframe, coded)?;
-            self.1(index, keyframe, coded)
+        fn encode(&mut self, picture: Picture, submission: Submission, coded: &mut Vec<Coded>) -> Result<()> {
+            self.0.encode(picture.clone(), submission, coded)?;
+            self.1(submission.index, submission.keyframe, coded)
         }
 
         fn flush(&mut self, _coded: &mut Vec<Coded>) -> Result<()> {

@@ -11,7 +11,7 @@ use super::{Clip, Latencies};
 use crate::config::{Codec, Encoding, Preset, RateControl};
 use crate::error::{Error, Result};
 use crate::os::{self, Signal};
-use crate::stage::{Backend, EncodeRequest, Encoder, Picture};
+use crate::stage::{Backend, EncodeRequest, Encoder, Picture, Submission};
 use crate::video::{PixelFormat, Rational, VideoFormat};
 use crate::{av, h264};
 
@@ -95,7 +95,7 @@ impl Contender {
         let (mut encoder, mut coded) = (self.open(course, qp, Some(1), 1)?, Vec::new());
         for (index, picture) in (0..).zip(&course.pictures) {
             stop.check()?;
-            encoder.encode(picture.clone(), index, false, &mut coded)?;
+            encoder.encode(picture.clone(), Submission::steady(index, Rational::new(RATE, 1)), &mut coded)?;
         }
         encoder.flush(&mut coded)?;
         let stream = coded.iter().map(|packet| &packet.data[..]).collect::<Vec<_>>().concat();
@@ -118,7 +118,11 @@ impl Contender {
             let threads = (streams > 1).then(|| os::cores().div_ceil(streams));
             let (mut encoder, mut coded) = (self.open(course, qp, threads, 1)?, Vec::new());
             (0..).take_while(|_| !done.is_raised()).try_for_each(|index| {
-                encoder.encode(there_and_back(&course.pictures, index as usize).clone(), index, false, &mut coded)?;
+                encoder.encode(
+                    there_and_back(&course.pictures, index as usize).clone(),
+                    Submission::steady(index, Rational::new(RATE, 1)),
+                    &mut coded,
+                )?;
                 count.fetch_add(coded.drain(..).count() as u64, Relaxed);
                 Ok(())
             })
@@ -157,8 +161,7 @@ impl Contender {
             thread::sleep(due.saturating_duration_since(Instant::now()));
             encoder.encode(
                 there_and_back(&course.pictures, index as usize).clone(),
-                index.into(),
-                false,
+                Submission::steady(index.into(), Rational::new(RATE, 1)),
                 &mut coded,
             )?;
             encoder.idle(&mut coded)?;
