@@ -53,8 +53,8 @@ mod v4l2;
 mod video;
 
 pub use config::{
-    Chroma, Codec, Deinterlace, EncoderChoice, Filter, Input, Output, Preset, RateControl, Rotation, SegmentFormat,
-    Segments, ToneMapping, Transform, WhenFull, redact_url,
+    Chroma, Codec, Deinterlace, EncoderChoice, Filter, Input, Output, Preset, Profile, RateControl, Rotation,
+    SegmentFormat, Segments, ToneMapping, Transform, WhenFull, redact_url,
 };
 pub use engine::{BackendChoice, Contexts, Engine, EngineConfig};
 pub use error::{Error, Result, Unavailable};

@@ -57,12 +57,12 @@ fn no_field_has_moved() {
         size: 0..8, folder: 8..16, name: 16..24, format: 24..32, seconds: 32..40, max_age_seconds: 40..48,
         max_bytes: 48..56,
     }
-    pin! { vidlane_output, 152 bytes:
+    pin! { vidlane_output, 160 bytes:
         size: 0..8, path: 8..16, segments: 16..24, live: 24..32, on_packet: 32..40, user: 40..48, live_tees: 48..56,
         live_tee_count: 56..64, transform: 64..72, codec: 72..80, encoder: 80..88, preset: 88..96,
         keyframe_seconds: 96..104, bitrate: 104..112, constant_bitrate: 112..120, quality: 120..124, qp: 124..128,
         lossless: 128..129, low_latency: 129..130, overwrite: 130..131, crash_safe: 131..132, frame_log: 132..133,
-        keep_format: 133..134, b_frames: 136..140, lookahead: 140..144, buffer_bytes: 144..152,
+        keep_format: 133..134, b_frames: 136..140, lookahead: 140..144, buffer_bytes: 144..152, profile: 152..160,
     }
     pin! { vidlane_frame, 128 bytes:
         size: 0..8, data: 8..40, bytes: 40..72, stride: 72..104, ticks: 104..112, has_id: 112..113, id: 120..128,

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::io;
 
-use vidlane::{Codec, Output, Packet, Preset, RateControl, SegmentFormat, Segments};
+use vidlane::{Codec, Output, Packet, Preset, Profile, RateControl, SegmentFormat, Segments};
 
 use crate::read::{Builder, Text, User, given, growable, read, seconds, set, values};
 use crate::status::{Failure, Outcome};
@@ -95,12 +95,15 @@ pub struct vidlane_output {
     pub frame_log: bool,
     /// After vidlane_reconfigure(), fits the new frames to this output's size, and doesn't start afresh.
     pub keep_format: bool,
-    /// Numbers of frames, or VIDLANE_ZERO. By default the preset decides.
+    /// Numbers of frames, or VIDLANE_ZERO. By default the preset decides, but with `on_packet`, `live` or
+    /// `live_tees` both are 0.
     pub b_frames: i32,
     pub lookahead: i32,
     /// How many bytes of packets may wait for a slow disk or callback, or VIDLANE_ZERO for one packet at a time. The
     /// default is 32 MiB.
     pub buffer_bytes: isize,
+    /// H.264's: "baseline" for Constrained Baseline, which WebRTC needs, or "high". By default the encoder picks it.
+    pub profile: Text,
 }
 
 growable!(vidlane_segments: max_bytes, vidlane_output: buffer_bytes);
@@ -140,6 +143,7 @@ pub unsafe fn output(output: *const vidlane_output) -> Outcome<Output> {
         ("rawvideo", Codec::Raw),
     ];
     let presets = [("fast", Preset::Fast), ("balanced", Preset::Balanced), ("best", Preset::Best)];
+    let profiles = [("baseline", Profile::Baseline), ("high", Profile::High)];
     let rate_controls = [
         set(it.bitrate).map(RateControl::Bitrate),
         set(it.constant_bitrate).map(RateControl::ConstantBitrate),
@@ -154,6 +158,7 @@ pub unsafe fn output(output: *const vidlane_output) -> Outcome<Output> {
         .with(it.codec.one_of("codec", &codecs)?, Output::codec)
         .with(it.encoder.get().as_deref(), Output::encoder)
         .with(it.preset.one_of("preset", &presets)?, Output::preset)
+        .with(it.profile.one_of("profile", &profiles)?, Output::profile)
         .with(seconds("keyframe interval", it.keyframe_seconds)?, Output::keyframe_interval)
         .with(rate_control, Output::rate_control)
         .low_latency(it.low_latency)

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use ffmpeg_next::Dictionary;
 
-use crate::config::{Encoding, Preset, RateControl};
+use crate::config::{Encoding, Preset, Profile, RateControl};
 use crate::error::{Error, Result};
 use crate::stage::EncodeRequest;
 use crate::video::{FieldOrder, Range, VideoFormat};
@@ -115,7 +115,7 @@ impl Options {
 
 /// The longest run that NVENC may make: its presets use up to 3.
 fn nvenc_b_frames(settings: &Encoding) -> u32 {
-    settings.b_frames.unwrap_or(if settings.low_latency { 0 } else { 3 })
+    settings.most_b_frames().unwrap_or(3)
 }
 
 /// How many frames FFmpeg's NVENC wrapper needs in flight, by NVIDIA's rule.
@@ -137,7 +137,8 @@ pub fn options(name: &str, family: Family, request: &EncodeRequest) -> Result<Op
     if settings.steady_keyframes {
         ignore_scene_changes(&mut options, family, distance);
     }
-    options.set_some("bf", settings.b_frames.or(settings.low_latency.then_some(0)));
+    options.set_some("bf", settings.most_b_frames());
+    options.set_some("profile", settings.profile.map(|profile| profile_name(name, profile)));
     set_effort(&mut options, family, settings);
     // NVENC wants a GOP to be longer than its run of B-frames and the P-frame after them.
     if family == Family::Nvenc && distance < nvenc_b_frames(settings) + 2 {
@@ -157,6 +158,17 @@ pub fn options(name: &str, family: Family, request: &EncodeRequest) -> Result<Op
         options.overrule(key, value);
     }
     Ok(options)
+}
+
+/// Encoders that say `baseline` make Constrained Baseline. V4L2's has no names, and takes libavcodec's numbers.
+fn profile_name(encoder: &str, profile: Profile) -> &'static str {
+    match (encoder, profile) {
+        ("h264_v4l2m2m", Profile::Baseline) => "578",
+        ("h264_v4l2m2m", Profile::High) => "100",
+        ("libx264" | "libx264rgb" | "h264_nvenc" | "h264_qsv" | "h264_omx", Profile::Baseline) => "baseline",
+        (_, Profile::Baseline) => "constrained_baseline",
+        (_, Profile::High) => "high",
+    }
 }
 
 fn ignore_scene_changes(options: &mut Options, family: Family, distance: u32) {
@@ -254,6 +266,8 @@ fn set_rate(options: &mut Options, family: Family, request: &EncodeRequest) -> O
         // H.264's step doubles every 6, and is MPEG's 0.85 at 12.
         (Quality(quality), Other) => set_mpeg_quantiser(options, 0.85 * ((quality - 12.0) / 6.0).exp2()),
 
+        // x264 takes 0 for lossless, which neither profile has.
+        (Qp(0), X264) if request.settings.profile.is_some() => options.set("qp", 1),
         (Qp(qp), X264) => options.set("qp", qp),
         (Qp(qp), X265) => options.add("x265-params", "qp", qp),
         (Qp(qp), Svt) => options.set("qp", (qp / 4).max(1)),

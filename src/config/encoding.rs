@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::video::{HdrMetadata, Rational};
+use crate::video::{HdrMetadata, PixelFormat, Rational};
 
 /// The most B-frames in a row that any encoder takes.
 const MAX_B_FRAMES: u32 = 16;
@@ -122,6 +122,43 @@ pub enum Preset {
     Best,
 }
 
+/// Which of H.264's tools a stream may use. Both take only 8-bit 4:2:0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Profile {
+    /// Constrained Baseline, which WebRTC needs. It has no B-frames or CABAC, so its streams are larger.
+    Baseline,
+    /// High, which every current player takes.
+    High,
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Baseline => "Constrained Baseline",
+            Self::High => "High",
+        })
+    }
+}
+
+impl Profile {
+    /// Checks what is to be encoded; a codec of `None` stands for one that only libavcodec knows.
+    pub(crate) fn check(self, codec: Option<Codec>, pixels: PixelFormat) -> Result<()> {
+        if codec != Some(Codec::H264) {
+            Err(self.is_only_h264s())
+        } else if pixels != PixelFormat::I420 {
+            let fix = "choose a depth of 8 and 4:2:0 chroma, allow tone mapping for HDR, or leave the profile out";
+            Err(Error::config("profile", format!("{self} takes only 8-bit 4:2:0, not {pixels} ({fix})")))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn is_only_h264s(self) -> Error {
+        Error::config("profile", format!("{self} is a profile of H.264 (choose that codec, or leave the profile out)"))
+    }
+}
+
 /// An output's encoder settings.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Encoding {
@@ -130,6 +167,8 @@ pub struct Encoding {
     pub encoder: EncoderChoice,
     pub rate_control: RateControl,
     pub preset: Preset,
+    /// `None` leaves it to the encoder.
+    pub profile: Option<Profile>,
     pub keyframe_interval: Duration,
     /// `None` leaves it to the preset.
     pub b_frames: Option<u32>,
@@ -158,6 +197,7 @@ impl Default for Encoding {
             encoder: EncoderChoice::Auto,
             rate_control: RateControl::default(),
             preset: Preset::default(),
+            profile: None,
             keyframe_interval: Duration::from_secs(5),
             b_frames: None,
             lookahead: None,
@@ -176,6 +216,11 @@ impl Encoding {
     /// The most pictures from one keyframe to the next.
     pub fn keyframe_distance(&self, rate: Rational) -> u32 {
         (self.keyframe_interval.as_secs_f64() * rate.as_f64()).round().clamp(1.0, f64::from(1 << 30)) as u32
+    }
+
+    /// The most B-frames in a row, given the other settings too. `None` leaves it to the preset.
+    pub fn most_b_frames(&self) -> Option<u32> {
+        if self.low_latency || self.profile == Some(Profile::Baseline) { Some(0) } else { self.b_frames }
     }
 
     /// The bits a second that are aimed at, if any are.
@@ -225,6 +270,19 @@ impl Encoding {
                 _ => {}
             }
         }
-        Ok(())
+        self.profile.map_or(Ok(()), |profile| self.check_profile(profile, codec))
+    }
+
+    fn check_profile(&self, profile: Profile, codec: Option<Codec>) -> Result<()> {
+        let lacks = |what: &str| Err(Error::config("profile", format!("{profile} has no {what}")));
+        if codec.is_some_and(|codec| codec != Codec::H264) {
+            Err(profile.is_only_h264s())
+        } else if self.rate_control == RateControl::Lossless {
+            lacks("lossless mode (choose a quality, or leave the profile out)")
+        } else if profile == Profile::Baseline && self.b_frames > Some(0) {
+            lacks("B-frames (leave them out, or choose the High profile)")
+        } else {
+            Ok(())
+        }
     }
 }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::{Codec, EncoderChoice, Encoding, LiveAddress, Preset, RateControl, Segments, Transform, redact_url};
+use super::{
+    Codec, EncoderChoice, Encoding, LiveAddress, Preset, Profile, RateControl, Segments, Transform, redact_url,
+};
 use crate::video::Packet;
 
 pub type Callback = Box<dyn FnMut(&Packet) -> io::Result<()> + Send>;
@@ -172,6 +174,15 @@ impl Output {
     /// How speed is traded for size.
     pub fn preset(mut self, preset: Preset) -> Self {
         self.encoding.preset = preset;
+        self
+    }
+
+    /// The H.264 profile. By default the encoder picks it.
+    ///
+    /// It is an error with another codec, a lossless output, or a depth or chroma other than 8-bit 4:2:0, and so is
+    /// [`Profile::Baseline`] with [`b_frames`](Self::b_frames).
+    pub fn profile(mut self, profile: Profile) -> Self {
+        self.encoding.profile = Some(profile);
         self
     }
 

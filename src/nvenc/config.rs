@@ -5,7 +5,7 @@ use std::mem;
 use super::caps::{Caps, Standard, Target};
 use super::session::Session;
 use super::sys::{NV_ENC_BFRAME_REF_MODE::*, NV_ENC_PARAMS_RC_MODE::*, NV_ENC_TUNING_INFO::*, *};
-use crate::config::{Preset, RateControl};
+use crate::config::{Preset, Profile, RateControl};
 use crate::error::Result;
 use crate::stage::EncodeRequest;
 use crate::video::{Colour, Range, Rational, Siting, Size, VideoFormat};
@@ -100,7 +100,7 @@ impl Structure {
         let keyframe_distance = settings.keyframe_distance(request.rate);
         // A run of B-frames needs a keyframe before it and a P-frame after it.
         let most = caps.b_frames.min(keyframe_distance.saturating_sub(2)).min(MAX_DELAY);
-        let b_frames = fit("B-frames", settings.b_frames, (preset.frameIntervalP - 1).max(0) as u32, most);
+        let b_frames = fit("B-frames", settings.most_b_frames(), (preset.frameIntervalP - 1).max(0) as u32, most);
         let depth = preset.rcParams.enableLookahead() * u32::from(preset.rcParams.lookaheadDepth);
         let lookahead =
             fit("lookahead", settings.lookahead, depth, if caps.lookahead { MAX_DELAY - b_frames } else { 0 });
@@ -163,10 +163,22 @@ fn target_quality(crf: f32, standard: Standard) -> u16 {
 
 fn set_h264(config: &mut NV_ENC_CONFIG, target: &Target, structure: &Structure, request: &EncodeRequest) {
     let lossless = request.settings.rate_control == RateControl::Lossless;
-    config.profileGUID =
-        if lossless || target.full_chroma { NV_ENC_H264_PROFILE_HIGH_444_GUID } else { NV_ENC_H264_PROFILE_HIGH_GUID };
+    let is_baseline = request.settings.profile == Some(Profile::Baseline);
+    config.profileGUID = if is_baseline {
+        NV_ENC_H264_PROFILE_BASELINE_GUID
+    } else if lossless || target.full_chroma {
+        NV_ENC_H264_PROFILE_HIGH_444_GUID
+    } else {
+        NV_ENC_H264_PROFILE_HIGH_GUID
+    };
     // SAFETY: the preset is H.264's.
     let h264 = unsafe { &mut config.encodeCodecConfig.h264Config };
+    if is_baseline {
+        // A preset may have turned on what the profile lacks. Slice groups are what Constrained Baseline rules out.
+        h264.entropyCodingMode = NV_ENC_H264_ENTROPY_CODING_MODE::NV_ENC_H264_ENTROPY_CODING_MODE_CAVLC;
+        h264.adaptiveTransformMode = NV_ENC_H264_ADAPTIVE_TRANSFORM_MODE::NV_ENC_H264_ADAPTIVE_TRANSFORM_DISABLE;
+        h264.fmoMode = NV_ENC_H264_FMO_MODE::NV_ENC_H264_FMO_DISABLE;
+    }
     h264.idrPeriod = structure.keyframe_distance;
     h264.useBFramesAsRef = structure.b_references;
     h264.chromaFormatIDC = chroma_format(target);

@@ -68,6 +68,7 @@ impl OutputPlan {
         let mut target =
             picture::target(&input.format(), &output.transform, Carrier { codec, codec_is_default, lossless })?;
         encoding.check(target.codec)?;
+        encoding.profile.map_or(Ok(()), |profile| profile.check(target.codec, target.format.pixels))?;
         target.warnings.extend(destination::check(output, container, target.codec, input.sound)?);
         if let (Some(container), Some(codec)) = (container, target.codec.map(Codec::name).or(named_codec)) {
             container.check_video(codec)?;

@@ -14,6 +14,7 @@ mod gpus;
 mod hdr;
 mod ladders;
 mod manual;
+mod profiles;
 #[cfg(feature = "queue")]
 mod queue;
 mod signals;

@@ -5,10 +5,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use vidlane::internal::stage::EncodeRequest;
 use vidlane::internal::video::{HdrMetadata, LightLevel, MasteringDisplay};
-use vidlane::{Codec, Preset, RateControl};
+use vidlane::{Codec, Preset, Profile, RateControl};
 
 use crate::double::Double;
 use crate::rig::{Rig, request, round_trip};
+use crate::support::rig::run;
 
 const CODECS: [Codec; 3] = [Codec::H264, Codec::Hevc, Codec::Av1];
 
@@ -93,6 +94,19 @@ fn a_preset_brings_its_b_frames_and_lookahead_unless_they_are_set() {
             (plain.settings.b_frames, plain.settings.lookahead) = (Some(0), Some(0));
             assert_configures(&double, &plain, json!({ "b_frames": 0, "lookahead": 0, "b_reference_mode": 0 }));
         }
+    }
+}
+
+#[test]
+fn baseline_turns_a_presets_b_frames_off() {
+    let double = Double::new("");
+    for (profile, name, b_frames, probed) in
+        [(Profile::Baseline, "baseline", 0, "Constrained Baseline\n"), (Profile::High, "high", 3, "High\n")]
+    {
+        let request = request(Codec::H264, |request| request.settings.profile = Some(profile));
+        assert_eq!(assert_configures(&double, &request, json!({ "profile": name, "b_frames": b_frames })), None);
+        let (_, file) = round_trip(&double, &request, 10);
+        assert_eq!(run("ffprobe", &file, "-show_entries stream=profile -of default=nw=1:nk=1"), probed.as_bytes());
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Config {
     pub coding: Coding,
     preset: usize,
     tuning: &'static str,
-    profile: &'static str,
+    pub profile: &'static str,
     rate: Rate,
 }
 

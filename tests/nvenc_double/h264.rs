@@ -25,12 +25,16 @@ fn sequence_parameters(config: &Config, reorder_depth: u32) -> Bits {
         (false, _) => 110,
     };
     let mut bits = Bits::default();
-    bits.put(8, profile).put(8, 0).put(8, 62).golomb(0); // no constraint flags, level 6.2, id 0
-    bits.golomb(config.coding.chroma_format);
-    if is_444 {
-        bits.flag(false); // separate_colour_plane_flag
+    if config.profile == "baseline" {
+        bits.put(8, 66).put(8, 0xC0).put(8, 62).golomb(0); // constraint sets 0 and 1, level 6.2, id 0
+    } else {
+        bits.put(8, profile).put(8, 0).put(8, 62).golomb(0); // no constraint flags, level 6.2, id 0
+        bits.golomb(config.coding.chroma_format);
+        if is_444 {
+            bits.flag(false); // separate_colour_plane_flag
+        }
+        bits.golomb(depth - 8).golomb(depth - 8).flag(false).flag(false); // no bypass, no scaling matrices
     }
-    bits.golomb(depth - 8).golomb(depth - 8).flag(false).flag(false); // no bypass, no scaling matrices
     bits.golomb(COUNTER_BITS - 4).golomb(0).golomb(COUNTER_BITS - 4); // frame_num, then picture order of type 0
     bits.golomb(REFERENCE_FRAMES).flag(false).golomb(columns - 1).golomb(rows - 1);
     bits.flag(true).flag(true); // frame_mbs_only_flag, direct_8x8_inference_flag

@@ -111,6 +111,7 @@ fn an_error_gives_its_line_and_cause() {
         ("size = 0x10", "line 4: invalid `size`: put it in quotes"),
         ("frame-log = 'maybe'", "line 4: invalid `frame-log`: write true or false"),
         ("preset = ['fast', 'best']", "line 4: invalid `preset`: it takes one value"),
+        ("profile = 'baseline'\ncodec = 'hevc'", "cam1: invalid profile: Constrained Baseline is a profile of H.264"),
         ("qp = 20\nbitrate = '1M'", "line 5: invalid `bitrate`: it can't be combined with `qp`"),
         ("cbr = true", "line 4: invalid `cbr`: it needs `bitrate` as well"),
         ("quality = 99", "line 4: cam1: invalid quality: 99: it must be 1 (best) to 51"),

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use vidlane::{Codec, Preset, RateControl};
+use vidlane::{Codec, Preset, Profile, RateControl};
 
 use crate::values::{self, one_of};
 
 const CODECS: &[(&str, Codec)] =
     &[("h264", Codec::H264), ("hevc", Codec::Hevc), ("h265", Codec::Hevc), ("av1", Codec::Av1), ("ffv1", Codec::Ffv1)];
 const PRESETS: &[(&str, Preset)] = &[("fast", Preset::Fast), ("balanced", Preset::Balanced), ("best", Preset::Best)];
+const PROFILES: &[(&str, Profile)] = &[("baseline", Profile::Baseline), ("high", Profile::High)];
 
 #[derive(clap::Args)]
 pub struct EncoderArgs {
@@ -26,6 +27,10 @@ pub struct EncoderArgs {
     /// How speed is traded for size
     #[arg(long, default_value = "balanced", ignore_case = true, value_parser = one_of(PRESETS))]
     pub preset: Preset,
+
+    /// The H.264 profile; `baseline` is Constrained Baseline, which WebRTC needs [default: the encoder's]
+    #[arg(long, ignore_case = true, value_parser = one_of(PROFILES))]
+    pub profile: Option<Profile>,
 }
 
 #[derive(clap::Args)]
@@ -55,6 +60,7 @@ impl fmt::Display for EncoderArgs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let preset = format!("{:?}", self.preset).to_lowercase();
         write!(f, "encoder {}, {preset}, ", self.name)?;
+        self.profile.iter().try_for_each(|profile| write!(f, "{profile} profile, "))?;
         match self.rate.control() {
             RateControl::Quality(quality) => write!(f, "quality {quality}"),
             RateControl::Bitrate(bits) => write!(f, "{} Mb/s", bits as f64 / 1e6),

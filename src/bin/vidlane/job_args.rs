@@ -166,6 +166,7 @@ impl EncodingArgs {
             encoder: (*self.encoder.name).into(),
             rate_control: self.encoder.rate.control(),
             preset: self.encoder.preset,
+            profile: self.encoder.profile,
             keyframe_interval: self.keyframe_interval.unwrap_or(usual.keyframe_interval),
             b_frames: self.b_frames,
             lookahead: self.lookahead,

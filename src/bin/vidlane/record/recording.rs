@@ -175,6 +175,7 @@ impl CameraSettings {
             .rate_control(encoder.rate.control())
             .preset(encoder.preset)
             .keyframe_interval(self.options.encoding.keyframe_interval);
+        let output = encoder.profile.into_iter().fold(output, Output::profile);
         self.live.iter().fold(encoder.codec.into_iter().fold(output, Output::codec), Output::tee_live)
     }
 
