@@ -276,12 +276,15 @@ typedef struct {
     bool frame_log;
     // After vidlane_reconfigure(), fits the new frames to this output's size, and doesn't start afresh.
     bool keep_format;
-    // Numbers of frames, or VIDLANE_ZERO. By default the preset decides.
+    // Numbers of frames, or VIDLANE_ZERO. By default the preset decides, but with `on_packet`, `live` or
+    // `live_tees` both are 0.
     int32_t b_frames;
     int32_t lookahead;
     // How many bytes of packets may wait for a slow disk or callback, or VIDLANE_ZERO for one packet at a time. The
     // default is 32 MiB.
     ptrdiff_t buffer_bytes;
+    // H.264's: "baseline" for Constrained Baseline, which WebRTC needs, or "high". By default the encoder picks it.
+    vidlane_string profile;
 } vidlane_output;
 
 // A frame to be copied.

@@ -44,6 +44,7 @@ pub struct Muxer {
     output: Guarded,
     path: PathBuf,
     style: Style,
+    container: Container,
     /// The track for pushed sound, which is the last.
     sound: Option<PcmTrack>,
     /// The frames' clock at the file's start, and at its latest picture, in microseconds.
@@ -121,7 +122,17 @@ impl Muxer {
         // Matroska counts in milliseconds, so it lets fast cameras' frames share one.
         let least_step = i64::from(!matches!(container, Container::Matroska | Container::WebM));
         let awaits_headers = video.encoder.codec == Codec::Av1.name() && video.encoder.headers.is_empty();
-        Self { output, path: path.to_owned(), style, sound, span: None, clocks: Vec::new(), least_step, awaits_headers }
+        Self {
+            output,
+            path: path.to_owned(),
+            style,
+            container,
+            sound,
+            span: None,
+            clocks: Vec::new(),
+            least_step,
+            awaits_headers,
+        }
     }
 
     fn start(
@@ -203,13 +214,17 @@ impl Muxer {
 impl FileWriter for Muxer {
     fn write(&mut self, video: &Packet) -> Result<()> {
         let time = video.time_base.rescale(video.pts, MICROSECOND);
-        self.span = Some((video.clock.saturating_sub(time), video.clock));
+        let latest = self.span.map_or(video.clock, |(_, latest)| latest.max(video.clock));
+        self.span = Some((video.clock.saturating_sub(time), latest));
         self.with_sound(|track, ready| track.keep_up_with(time, ready))?;
 
         let mut packet = ff::Packet::copy(video.data());
         packet.set_pts(Some(video.pts));
         packet.set_dts(Some(video.dts));
-        packet.set_duration(video.duration);
+        // A fragment that ends on this packet must not reach past the next one's decoding time, or libavformat drops
+        // that one's times.
+        let may_end_fragment = self.style == Style::CrashSafe && self.container.is_mp4_family();
+        packet.set_duration(if may_end_fragment { video.decode_duration } else { video.duration });
         if video.keyframe {
             packet.set_flags(ff::packet::Flags::KEY);
         }

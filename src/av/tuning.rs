@@ -122,7 +122,7 @@ fn nvenc_b_frames(settings: &Encoding) -> u32 {
 pub fn nvenc_surfaces(settings: &Encoding) -> u32 {
     let period = 1 + nvenc_b_frames(settings);
     // The slowest preset may turn lookahead on by itself, and FFmpeg can't turn it off.
-    let presets_own = if settings.preset == Preset::Best && !settings.low_latency { 31 } else { 0 };
+    let presets_own = if settings.preset == Preset::Best && !settings.forbids_delay() { 31 } else { 0 };
     let lookahead = settings.lookahead.filter(|&frames| frames > 0).unwrap_or(presets_own);
     (4 * period).max(lookahead + period + 5).min(64)
 }
@@ -183,7 +183,8 @@ fn ignore_scene_changes(options: &mut Options, family: Family, distance: u32) {
 }
 
 fn set_effort(options: &mut Options, family: Family, settings: &Encoding) {
-    let Encoding { preset, low_latency, b_frames, lookahead, .. } = *settings;
+    let Encoding { preset, b_frames, lookahead, .. } = *settings;
+    let low_latency = settings.forbids_delay();
     let by_preset = |fast: &'static str, balanced, best| match preset {
         Preset::Fast => fast,
         Preset::Balanced => balanced,
@@ -194,6 +195,8 @@ fn set_effort(options: &mut Options, family: Family, settings: &Encoding) {
         Family::X264 => {
             options.set("preset", by_preset("superfast", "veryfast", "slow")).set("forced-idr", 1);
             options.set_some("tune", low_latency.then_some("zerolatency")).set_some("rc-lookahead", lookahead);
+            // x264 would turn it off itself, with a warning.
+            options.set_some("mbtree", (lookahead == Some(0)).then_some(0));
         }
         Family::X265 => {
             options.set("preset", by_preset("ultrafast", "veryfast", "slow")).set("forced-idr", 1);

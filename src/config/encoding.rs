@@ -176,8 +176,10 @@ pub struct Encoding {
     pub lookahead: Option<u32>,
     /// Each picture's packet comes out before the next picture goes in.
     pub low_latency: bool,
-    /// The frames come at their own pace, and not from a file that waits, so `auto` favours speed.
+    /// The frames come at their own pace, and not from a file that waits.
     pub live: bool,
+    /// A crash must take little, so the encoder is told to [release](crate::stage::Encoder::release) what it holds.
+    pub crash_safe: bool,
     /// Keyframes come only at the interval, and not at changes of scene, so several outputs have them in the same places.
     pub steady_keyframes: bool,
     /// libavcodec's own options, which overrule the rest.
@@ -203,6 +205,7 @@ impl Default for Encoding {
             lookahead: None,
             low_latency: false,
             live: true,
+            crash_safe: false,
             steady_keyframes: false,
             options: Vec::new(),
             threads: None,
@@ -221,6 +224,16 @@ impl Encoding {
     /// The most B-frames in a row, given the other settings too. `None` leaves it to the preset.
     pub fn most_b_frames(&self) -> Option<u32> {
         if self.low_latency || self.profile == Some(Profile::Baseline) { Some(0) } else { self.b_frames }
+    }
+
+    /// Whether B-frames or a lookahead were asked for.
+    pub fn asks_for_delay(&self) -> bool {
+        self.b_frames.max(self.lookahead) > Some(0)
+    }
+
+    /// Whether no picture's packet may wait for a later picture, not even for the sake of an encoder's threads.
+    pub fn forbids_delay(&self) -> bool {
+        self.low_latency || self.live && self.b_frames == Some(0) && self.lookahead == Some(0)
     }
 
     /// The bits a second that are aimed at, if any are.

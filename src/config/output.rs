@@ -119,9 +119,9 @@ impl Output {
     /// A full or failing disk is an [outage](crate::OutputStats::outage): frames count as failed until the recording
     /// can go on, which `a.mp4` does in `a.2.mp4`.
     ///
-    /// Frames that wait in the encoder are not safe, and a camera that pauses leaves them there. So this turns
-    /// [`low_latency`](Self::low_latency) on, unless [`b_frames`](Self::b_frames) or [`lookahead`](Self::lookahead)
-    /// are asked for.
+    /// Frames that wait in the encoder are not safe, and a camera that pauses leaves them there. The CUDA encoder
+    /// lets go of them after half a second. For any other this turns [`low_latency`](Self::low_latency) on, unless
+    /// [`b_frames`](Self::b_frames) or [`lookahead`](Self::lookahead) are asked for.
     pub fn crash_safe(self, wanted: bool) -> Self {
         Self { crash_safe: wanted, ..self }
     }
@@ -192,13 +192,14 @@ impl Output {
         self
     }
 
-    /// The most B-frames in a row. By default the preset decides.
+    /// The most B-frames in a row. By default the preset decides, but an output that goes to a callback or a live
+    /// address, itself or through a tee, gets none.
     pub fn b_frames(mut self, frames: u32) -> Self {
         self.encoding.b_frames = Some(frames);
         self
     }
 
-    /// How many frames the encoder looks ahead. By default the preset decides.
+    /// How many frames the encoder looks ahead. The default is as for [`b_frames`](Self::b_frames).
     pub fn lookahead(mut self, frames: u32) -> Self {
         self.encoding.lookahead = Some(frames);
         self
@@ -229,6 +230,16 @@ impl Output {
 
     pub(crate) fn is_crash_safe(&self) -> bool {
         self.crash_safe || self.frame_log || matches!(self.destination, Destination::Segments(_))
+    }
+
+    /// Its settings, with what its destinations imply.
+    pub(crate) fn settled_encoding(&self) -> Encoding {
+        let mut encoding = Encoding { crash_safe: self.is_crash_safe(), ..self.encoding.clone() };
+        if self.destinations().any(|it| matches!(it, Destination::Live(_) | Destination::Callback(_))) {
+            encoding.b_frames.get_or_insert(0);
+            encoding.lookahead.get_or_insert(0);
+        }
+        encoding
     }
 
     /// Its own, then its tees.

@@ -27,7 +27,7 @@ impl Hardware {
         // With no GPU, NVENC's failure says all that there is to say.
         let is_moot = |candidate: &Candidate| *candidate == Candidate::Cuda && self.context.is_err();
         for candidate in candidates.iter().filter(|candidate| candidates.len() == 1 || !is_moot(candidate)) {
-            match self.open(candidate, request) {
+            match self.open(candidate, &request_for(candidate, request)) {
                 Ok(encoder) => {
                     let reason = match candidate {
                         _ if !failures.is_empty() => join(&failures),
@@ -79,6 +79,14 @@ impl Hardware {
     }
 }
 
+/// Only the CUDA encoder can let go of its pictures and go on, so for a crash-safe output the others must hold none.
+fn request_for(candidate: &Candidate, request: &EncodeRequest) -> EncodeRequest {
+    let mut request = request.clone();
+    let settings = &mut request.settings;
+    settings.low_latency |= settings.crash_safe && !settings.asks_for_delay() && *candidate != Candidate::Cuda;
+    request
+}
+
 fn join(failures: &[Error]) -> String {
     let mut causes: Vec<_> = failures.iter().map(Error::to_string).collect();
     causes.dedup();
@@ -104,5 +112,32 @@ pub mod library {
 
     pub fn open(_name: &str, _context: Option<&Arc<Context>>, _request: &EncodeRequest) -> Result<Box<dyn Encoder>> {
         Err(missing())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Codec, Input, Output};
+    use crate::video::{PixelFormat, Rational};
+
+    #[test]
+    fn a_crash_safe_output_hurries_every_encoder_but_the_cuda_one() {
+        let hurried = |output: Output| {
+            let request = EncodeRequest {
+                format: Input::new(PixelFormat::I420, 64, 64).format(),
+                rate: Rational::ONE,
+                codec: Some(Codec::H264),
+                settings: output.settled_encoding(),
+                global_headers: false,
+            };
+            [Candidate::Nvenc, Candidate::Library("libx264".into()), Candidate::Cuda]
+                .map(|candidate| request_for(&candidate, &request).settings.low_latency)
+        };
+        let safe = || Output::file("a.mp4").crash_safe(true);
+        assert_eq!(hurried(safe()), [true, true, false]);
+        assert_eq!(hurried(safe().low_latency(true)), [true; 3]);
+        assert_eq!(hurried(safe().b_frames(2)), [false; 3]);
+        assert_eq!(hurried(Output::file("a.mp4")), [false; 3]);
     }
 }

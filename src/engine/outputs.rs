@@ -61,9 +61,7 @@ impl Wiring {
     }
 
     pub(super) fn into_parts(self, plan: OutputPlan, hardware: &Hardware) -> OutputParts {
-        let mut encoding = self.output.encoding.clone();
-        let asks_for_delay = encoding.b_frames.max(encoding.lookahead) > Some(0);
-        encoding.low_latency |= self.output.is_crash_safe() && !asks_for_delay;
+        let mut encoding = self.output.settled_encoding();
         let plan = if self.transcoded.is_some() { plan.keeping_times() } else { plan };
         if !plan.target.format.colour.transfer.is_hdr() {
             encoding.hdr = Default::default();

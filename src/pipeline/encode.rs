@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Instant;
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, Sender, at, bounded, never, select_biased};
 
 use super::Control;
+use super::hold::Held;
 use super::sink::Sinks;
 use crate::error::{Error, Result};
 use crate::os::{self, contain_panic};
@@ -64,6 +66,8 @@ pub struct EncodeStage {
     pub control: Arc<Control>,
     pub tally: Arc<Tally>,
     pub video: VideoStream,
+    /// Whether the encoder is told to release the pictures that it has held for too long.
+    pub is_crash_safe: bool,
     pub jobs: Receiver<Job>,
     pub predecessor: Receiver<Baton>,
     pub successor: Sender<Baton>,
@@ -146,35 +150,27 @@ impl EncodeStage {
             sinks.restart(self.video.clone());
         }
         let timeline = Timeline::new(self.video.timing).after(baton.decoded);
-        let mut stretch = Stretch { name: &self.video.encoder.name, timeline, sinks, coded: Vec::new() };
+        let mut stretch =
+            Stretch { name: &self.video.encoder.name, timeline, held: Held::default(), sinks, coded: Vec::new() };
         let outcome = contain_panic(PLACE, || self.encode_all(encoder, &mut stretch));
         baton.decoded = stretch.timeline.decoded();
         outcome.map_err(|error| self.control.fail_output(&self.tally, error)).is_ok()
     }
 
     fn encode_all(&self, encoder: &mut dyn Encoder, stretch: &mut Stretch) -> Result<()> {
-        let name = stretch.name;
-        while let Some(Job { picture, moment, ticket, bitrate }) = self.control.aborted.receive(&self.jobs) {
-            let stamp = picture.stamp;
-            let _span = tracing::trace_span!("encode", frame = stamp.id, output = self.output).entered();
-            if let Some(bits) = bitrate {
-                match encoder.set_bitrate(bits, &mut stretch.coded) {
-                    Ok(()) => self.tally.note_bitrate(bits),
-                    Err(error) => tracing::warn!("the bit rate stays as it was, as {error}"),
+        loop {
+            let due = self.is_crash_safe.then(|| stretch.held.due()).flatten();
+            let outcome = select_biased! {
+                recv(self.control.aborted.channel()) -> _ => break,
+                recv(due.map_or_else(never, at)) -> _ => {
+                    stretch.held.note_release();
+                    encoder.release(&mut stretch.coded)
                 }
-            }
-            let entered = stretch.timeline.enter(moment, stamp.id, (ticket, stamp.keyframe));
-            let entered = entered.map_err(|lost| Error::encoder(name, lost))?;
-            if entered.shortened {
-                tracing::warn!("the pause before frame {} is longer than the file can store, and was cut", stamp.id);
-                self.tally.count_shortened_pause();
-            }
-            let keyframe = stretch.sinks.wants_keyframe() || stamp.keyframe || entered.resumes;
-            let submission = Submission { index: entered.index, time: entered.time, keyframe };
-            let mut outcome = encoder.encode(picture, submission, &mut stretch.coded);
-            if outcome.is_ok() && self.jobs.is_empty() {
-                outcome = encoder.idle(&mut stretch.coded);
-            }
+                recv(self.jobs) -> job => match job {
+                    Ok(job) => self.encode(job, encoder, stretch),
+                    Err(_) => break,
+                },
+            };
             stretch.deliver().and(outcome)?;
         }
 
@@ -184,8 +180,31 @@ impl EncodeStage {
         stretch.deliver().and(outcome)?;
         match stretch.timeline.outstanding() {
             0 => Ok(()),
-            lost => Err(Error::encoder(name, format!("it gave no packet for {lost} of its pictures"))),
+            lost => Err(Error::encoder(stretch.name, format!("it gave no packet for {lost} of its pictures"))),
         }
+    }
+
+    fn encode(&self, job: Job, encoder: &mut dyn Encoder, stretch: &mut Stretch) -> Result<()> {
+        let Job { picture, moment, ticket, bitrate } = job;
+        let stamp = picture.stamp;
+        let _span = tracing::trace_span!("encode", frame = stamp.id, output = self.output).entered();
+        if let Some(bits) = bitrate {
+            match encoder.set_bitrate(bits, &mut stretch.coded) {
+                Ok(()) => self.tally.note_bitrate(bits),
+                Err(error) => tracing::warn!("the bit rate stays as it was, as {error}"),
+            }
+        }
+        let entered = stretch.timeline.enter(moment, stamp.id, (ticket, stamp.keyframe));
+        let entered = entered.map_err(|lost| Error::encoder(stretch.name, lost))?;
+        if entered.shortened {
+            tracing::warn!("the pause before frame {} is longer than the file can store, and was cut", stamp.id);
+            self.tally.count_shortened_pause();
+        }
+        stretch.held.enter(entered.index, Instant::now());
+        let keyframe = stretch.sinks.wants_keyframe() || stamp.keyframe || entered.resumes;
+        let submission = Submission { index: entered.index, time: entered.time, keyframe };
+        encoder.encode(picture, submission, &mut stretch.coded)?;
+        if self.jobs.is_empty() { encoder.idle(&mut stretch.coded) } else { Ok(()) }
     }
 }
 
@@ -194,6 +213,7 @@ struct Stretch<'a> {
     name: &'a str,
     /// Each picture's ticket, and whether it was to be a keyframe.
     timeline: Timeline<(Ticket, bool)>,
+    held: Held,
     coded: Vec<Coded>,
     sinks: &'a mut Sinks,
 }
@@ -206,7 +226,8 @@ impl Stretch<'_> {
             if keyframe_wanted && !packet.keyframe {
                 tracing::warn!("{} ignored the request to make frame {} a keyframe", self.name, packet.id);
             }
-            self.sinks.send(packet, ticket);
+            let stay = self.held.leave(packet.index, Instant::now());
+            self.sinks.send(packet, ticket, stay);
         }
         Ok(())
     }

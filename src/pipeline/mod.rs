@@ -31,6 +31,7 @@ mod convert;
 mod encode;
 mod feed;
 mod handle;
+mod hold;
 mod lease;
 mod outlet;
 mod outputs;

@@ -138,6 +138,7 @@ impl Outlet {
             control: control.clone(),
             tally: tally.clone(),
             video,
+            is_crash_safe: recipe.outline.encoding.crash_safe,
             jobs: queue,
             predecessor,
             successor,

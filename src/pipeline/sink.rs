@@ -11,7 +11,7 @@ use super::budget::{Budget, Share};
 use super::write::{Item, Queued, WriteStage};
 use crate::error::{Error, Result};
 use crate::os;
-use crate::stage::{Link, Sink, Tally, Ticket, TrackPacket, VideoStream};
+use crate::stage::{Link, Sink, Stay, Tally, Ticket, TrackPacket, VideoStream};
 use crate::video::{Packet, Sound};
 
 /// However small the buffer for packets, this much sound may wait.
@@ -138,13 +138,13 @@ impl Sinks {
     }
 
     /// Waits for room in a file or callback of the output's own, but never for a tee or a live output.
-    pub fn send(&mut self, packet: Packet, ticket: Ticket) {
+    pub fn send(&mut self, packet: Packet, ticket: Ticket, stay: Stay) {
         self.control.side.note_picture(packet.clock);
         self.control.side.pass_on();
         for (number, tee) in self.tees.iter_mut().enumerate() {
-            tee.send(packet.clone(), ticket.for_tee(number));
+            tee.send(packet.clone(), ticket.for_tee(number), stay);
         }
-        self.main.send(packet, ticket);
+        self.main.send(packet, ticket, stay);
     }
 
     /// Says that the next packets come from another encoder, on a timeline of their own.
@@ -164,12 +164,12 @@ impl Sinks {
 }
 
 impl Branch {
-    fn send(&mut self, packet: Packet, ticket: Ticket) {
+    fn send(&mut self, packet: Packet, ticket: Ticket, stay: Stay) {
         let is_of_use = packet.keyframe || !self.awaits_keyframe;
         let share = is_of_use.then(|| self.queue.budget.take(packet.data.len(), self.is_awaited)).flatten();
         self.awaits_keyframe = share.is_none();
         match share {
-            Some(_) => self.queue.put(Item::Video(packet, ticket), share),
+            Some(_) => self.queue.put(Item::Video(packet, ticket, stay), share),
             None => ticket.skipped(),
         }
     }

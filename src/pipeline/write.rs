@@ -9,7 +9,7 @@ use super::Control;
 use super::budget::Share;
 use crate::error::{Error, Result};
 use crate::os::contain_panic;
-use crate::stage::{Interleaver, Link, Sink, Ticket, TrackPacket, Turn, VideoStream};
+use crate::stage::{Interleaver, Link, Sink, Stay, Ticket, TrackPacket, Turn, VideoStream};
 use crate::video::{Packet, Sound};
 
 /// How often a sink that takes sound looks for more, while no packet comes.
@@ -18,7 +18,7 @@ const SOUND_POLL: Duration = Duration::from_millis(20);
 const MOST_LAG: Duration = Duration::from_secs(5);
 
 pub enum Item {
-    Video(Packet, Ticket),
+    Video(Packet, Ticket, Stay),
     Sound(Sound),
     Track(TrackPacket),
     Restart(Box<VideoStream>),
@@ -96,13 +96,13 @@ impl WriteStage {
     fn take(&mut self, Queued { item, share, came }: Queued) -> Result<()> {
         let is_stale = self.sink.is_live() && came.elapsed() > MOST_LAG;
         match item {
-            Item::Video(packet, ticket) => {
+            Item::Video(packet, ticket, stay) => {
                 self.is_behind = is_stale || (self.is_behind && !packet.keyframe);
                 if self.is_behind {
                     ticket.skipped();
                 } else {
                     let token = Token { ticket, _share: share, starts: self.next_stream.take() };
-                    self.waiting.add_picture(packet, token, came);
+                    self.waiting.add_picture(packet, token, stay);
                 }
             }
             Item::Sound(sound) if is_stale => self.link.count_dropped_sound(sound.samples()),

@@ -2,7 +2,7 @@
 
 use crate::config::Codec;
 use crate::error::Result;
-use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place};
+use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Place, Submission};
 
 /// Stands where NVENC would: it takes the same surfaces, waits for each, and gives an empty packet.
 pub struct Probe {
@@ -23,7 +23,8 @@ impl Encoder for Probe {
         &self.info
     }
 
-    fn encode(&mut self, picture: Picture, index: i64, keyframe: bool, coded: &mut Vec<Coded>) -> Result<()> {
+    fn encode(&mut self, picture: Picture, submission: Submission, coded: &mut Vec<Coded>) -> Result<()> {
+        let Submission { index, keyframe, .. } = submission;
         picture.wait()?;
         (self.note)(picture.stamp.ticks);
         coded.push(Coded { data: Default::default(), index, decode_index: index, keyframe });

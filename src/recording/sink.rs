@@ -107,7 +107,9 @@ impl Recording {
             self.start_file()?;
         }
         // A frame before a long pause would otherwise last for all of it.
-        let packet = Packet { duration: packet.duration.min(timing.segment.unwrap_or(i64::MAX)), ..packet.clone() };
+        let [duration, decode_duration] =
+            [packet.duration, packet.decode_duration].map(|it| it.min(timing.segment.unwrap_or(i64::MAX)));
+        let packet = Packet { duration, decode_duration, ..packet.clone() };
         self.file.as_mut().map_or(Ok(()), |file| file.write(&packet, ticket))
     }
 

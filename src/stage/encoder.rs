@@ -115,6 +115,13 @@ pub trait Encoder {
         Ok(())
     }
 
+    /// Finishes every picture that it holds, and goes on afterwards. An encoder that can't keeps them.
+    ///
+    /// It is called for a crash-safe output, once a picture has been held for half a second.
+    fn release(&mut self, _coded: &mut Vec<Coded>) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether [`set_bitrate`](Self::set_bitrate) works. Only an encoder that was opened with a bit rate is asked.
     fn can_set_bitrate(&self) -> bool {
         false

@@ -9,6 +9,8 @@ use crate::video::{MICROSECOND, Packet, Rational};
 
 /// A gap is a pause if it lasts this many seconds, and also this many pictures: more than any encoder reorders.
 const PAUSE: i64 = 60;
+/// A gap of this many pictures' time has room for the decoding times by which any encoder runs ahead.
+const WIDE_GAP: i64 = 17;
 /// No encoder holds this many pictures back. One that seems to has lost some.
 const MOST_PENDING: usize = 2048;
 
@@ -56,6 +58,7 @@ struct Pending<Token> {
     time: i64,
     clock: i64,
     id: u64,
+    /// It is the first, or follows a wide gap.
     starts_afresh: bool,
     /// `None` once the packet is out.
     token: Option<Token>,
@@ -110,7 +113,8 @@ impl<Token> Timeline<Token> {
         self.latest = Some(time);
 
         let index = self.first + self.pictures.len() as i64;
-        self.pictures.push_back(Pending { time, clock, id, starts_afresh: resumes || index == 0, token: Some(token) });
+        let starts_afresh = gap.is_none_or(|gap| gap - excess >= WIDE_GAP.saturating_mul(self.timing.step()));
+        self.pictures.push_back(Pending { time, clock, id, starts_afresh, token: Some(token) });
         let time = time_base.duration(time.saturating_sub(*self.start.get_or_insert(time)));
         Ok(Entered { index, time, resumes: resumes || cuts, shortened: excess > 0 })
     }
@@ -118,15 +122,13 @@ impl<Token> Timeline<Token> {
     pub fn leave(&mut self, coded: Coded) -> Result<(Packet, Token), String> {
         let Coded { data, index, decode_index, keyframe } = coded;
         let stray = || format!("it gave a packet for picture {index}, which it wasn't holding");
+        self.anchor = self.fresh_start().unwrap_or(self.anchor);
         let picture = self.position(index).and_then(|at| self.pictures.get_mut(at)).ok_or_else(stray)?;
         let Pending { time: pts, clock, id, .. } = *picture;
         let token = picture.token.take().ok_or_else(stray)?;
-        if self.packets == 0 || (picture.starts_afresh && self.packets == index) {
-            self.anchor = (index, pts);
-        }
         self.packets += 1;
 
-        // The first packets after a start or a pause are decoded just before it ends. That keeps the pause out of
+        // The first packets after a start or a wide gap are decoded just before it ends. That keeps the gap out of
         // the offsets from decoding to showing, which readers distrust when they are huge.
         let step = self.timing.step();
         let dts = match self.anchor.0 - decode_index {
@@ -136,17 +138,27 @@ impl<Token> Timeline<Token> {
         let dts = self.decoded.map_or(dts, |before| dts.max(before.saturating_add(1).min(pts)));
         self.decoded = Some(dts);
         let duration = self.time(index + 1).map_or(step, |next| next.saturating_sub(pts));
+        let next_dts = self.time(decode_index + 1).filter(|_| decode_index >= self.anchor.0);
+        let decode_duration = next_dts.map_or(step, |next| next.saturating_sub(dts).max(1));
 
         while self.first < decode_index && self.pictures.front().is_some_and(|picture| picture.token.is_none()) {
             self.pictures.pop_front();
             self.first += 1;
         }
-        Ok((Packet { data, id, index, clock, pts, dts, duration, time_base: self.timing.time_base, keyframe }, token))
+        let time_base = self.timing.time_base;
+        Ok((Packet { data, id, index, clock, pts, dts, duration, decode_duration, time_base, keyframe }, token))
     }
 
     /// How many pictures have no packet yet.
     pub fn outstanding(&self) -> usize {
         self.pictures.iter().filter(|picture| picture.token.is_some()).count()
+    }
+
+    /// The index and time of the picture that starts afresh, if all before it have their packets and no other has.
+    fn fresh_start(&self) -> Option<(i64, i64)> {
+        let position = self.position(self.packets)?;
+        let picture = self.pictures.get(position).filter(|picture| picture.starts_afresh)?;
+        self.pictures.range(..position).all(|earlier| earlier.token.is_none()).then_some((self.packets, picture.time))
     }
 
     fn position(&self, index: i64) -> Option<usize> {
@@ -197,6 +209,14 @@ mod tests {
     }
 
     #[test]
+    fn each_packets_decoding_ends_where_the_next_ones_starts() {
+        let (mut line, _) = timeline(&[500, 513, 519, 540]);
+        let packets =
+            [0, 3, 1, 2].into_iter().zip(-1..).map(|(index, decode)| line.leave(coded(index, decode)).unwrap().0);
+        assert_eq!(packets.map(|packet| packet.dts + packet.decode_duration).collect::<Vec<_>>(), [0, 13, 19, 40]);
+    }
+
+    #[test]
     fn an_encoders_times_start_at_zero_and_rise_whatever_the_frames_do() {
         let mut line = Timeline::new(Timing { from_zero: false, ..timeline(&[]).0.timing });
         let enter = |ticks| line.enter(Moment { ticks, later: 0 }, 0, ()).unwrap().time;
@@ -212,6 +232,12 @@ mod tests {
         );
         let wanted = [(-10, 0), (0, 10), (HOUR - 10, HOUR), (HOUR, HOUR + 20), (HOUR + 10, HOUR + 10)];
         assert_eq!(times(&mut line, &[0, 1, 2, 4, 3]), wanted);
+    }
+
+    #[test]
+    fn so_does_a_brief_one_that_b_frames_follow() {
+        let (mut line, _) = timeline(&[0, 10, 3000, 3010, 3020]);
+        assert_eq!(times(&mut line, &[0, 1, 4, 2, 3]), [(-10, 0), (0, 10), (2990, 3020), (3000, 3000), (3010, 3010)]);
     }
 
     #[test]

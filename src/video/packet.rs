@@ -17,7 +17,9 @@ pub struct Packet {
     pub(crate) clock: i64,
     pub(crate) pts: i64,
     pub(crate) dts: i64,
+    /// The time until the next picture is shown, and until the next packet is decoded, as far as they are known.
     pub(crate) duration: i64,
+    pub(crate) decode_duration: i64,
     pub(crate) time_base: Rational,
     pub(crate) keyframe: bool,
 }

@@ -338,6 +338,13 @@ static void mistakes_are_named(void) {
     INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .live = "a.m3u8"), &pipeline), "only one of path");
     INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .qp = 3, .lossless = true), &pipeline),
             "only one of bitrate");
+    INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .profile = "main"), &pipeline), "baseline, high");
+    INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .profile = "Baseline", .b_frames = 2), &pipeline),
+            "Constrained Baseline has no B-frames");
+    // A program that was built before there was a profile has anything in its place.
+    const vidlane_output older = {
+        .size = offsetof(vidlane_output, profile), .on_packet = record, .codec = "raw", .profile = "main"};
+    vidlane_pipeline_free(start(INPUT(NV12), &older));
     INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .keyframe_seconds = -1), &pipeline), "above 0");
     INVALID(try_start(INPUT(NV12), OUTPUT(.path = "a.mp4", .buffer_bytes = -2), &pipeline), "or VIDLANE_ZERO");
     INVALID(try_start(INPUT(NV12), OUTPUT(.live = "ftp://user:secret@camera/a"), &pipeline), "***@camera");

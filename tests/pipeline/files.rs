@@ -15,6 +15,7 @@ on_both_backends![
     pauses_and_steps_back_keep_every_frame,
     keyframes_come_on_request_and_on_time,
     low_latency_gives_each_packet_before_the_next_frame,
+    callbacks_and_tees_get_no_delay_unless_they_ask,
     a_tee_on_a_file_can_be_decoded_alone,
 ];
 
@@ -137,6 +138,29 @@ fn low_latency_gives_each_packet_before_the_next_frame(config: EngineConfig) {
         }
         assert_counts(&pipeline.finish().unwrap(), 20, &[(20, 0, 0)]);
     }
+}
+
+fn callbacks_and_tees_get_no_delay_unless_they_ask(config: EngineConfig) {
+    let engine = engine(config);
+    let folder = tempfile::tempdir().unwrap();
+    for encoder in ["libx264", "libx265", "libvpx-vp9", "libaom-av1"] {
+        let tapes = [Tape::default(), Tape::default()];
+        let file = Output::file(folder.path().join(format!("{encoder}.mkv")));
+        let outputs = [Output::callback(tapes[0].recorder()), file.tee(tapes[1].recorder())];
+        let (feed, pipeline) = engine.pipeline(input(), outputs.map(|output| output.encoder(encoder))).unwrap();
+        for number in 0..10 {
+            push(&feed, number).unwrap();
+            wait_until(|| tapes.iter().all(|tape| tape.count() > number));
+        }
+        assert_counts(&pipeline.finish().unwrap(), 10, &[(10, 0, 0); 2]);
+    }
+
+    let tape = Tape::default();
+    let output = Output::callback(tape.recorder()).encoder("libx264").b_frames(3);
+    let (feed, pipeline) = engine.pipeline(input(), [output]).unwrap();
+    (0..20).for_each(|number| feed.push(Frame::packed(&drawn(0), STRIDE, number * STEP)).unwrap());
+    pipeline.finish().unwrap();
+    assert!(!tape.packets().is_sorted_by_key(|packet| packet.pts()));
 }
 
 fn a_tee_on_a_file_can_be_decoded_alone(config: EngineConfig) {

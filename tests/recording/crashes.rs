@@ -7,6 +7,7 @@ use std::{env, thread};
 
 use vidlane::{Output, SegmentFormat};
 
+use crate::holder::holding;
 use crate::shelf::*;
 use crate::sound::{hum, with_mono};
 use crate::support::disk::Disk;
@@ -15,6 +16,8 @@ use crate::support::rig::*;
 /// What a recorder is asked for, and what its camera does.
 struct Case {
     number: u64,
+    /// Whether the encoder holds pictures for B-frames.
+    reorders: bool,
     sound_stops_at: u64,
     camera_pauses_at: u64,
     killed_after: Duration,
@@ -27,6 +30,7 @@ impl Case {
         let mut maybe_just_before = |happens: bool| if happens { killed_at - random.u64(0..=108) } else { u64::MAX };
         Self {
             number,
+            reorders: number % 8 >= 4,
             sound_stops_at: maybe_just_before(number % 4 < 2),
             camera_pauses_at: maybe_just_before(number % 2 == 1),
             killed_after: Duration::from_micros(killed_at * STEP as u64 + random.u64(..STEP as u64)),
@@ -41,7 +45,8 @@ impl Case {
             1 => Output::segments(segments.format(SegmentFormat::Matroska)),
             _ => Output::file(disk.data().join("a.mp4")),
         };
-        let (feed, pipeline) = try_start(with_mono(), [output.frame_log(true).keyframe_interval(10 * SECOND)]).unwrap();
+        let output = output.frame_log(true).keyframe_interval(10 * SECOND);
+        let (feed, pipeline) = start_wired(with_mono(), [if self.reorders { holding(output) } else { output.into() }]);
         let start = Instant::now();
         for number in 0..5000 {
             thread::sleep((Duration::from_micros(number * STEP as u64)).saturating_sub(start.elapsed()));
@@ -107,7 +112,7 @@ fn every_file_plays_after_a_kill_and_a_power_cut() {
         Case::new(case).record(&disk);
     }
     let kills = setting("VIDLANE_TEST_KILLS");
-    let worst = (0..kills.unwrap_or(4)).map(|case| Case::new(case).crash()).max().unwrap();
+    let worst = (0..kills.unwrap_or(8)).map(|case| Case::new(case).crash()).max().unwrap();
     println!("the worst crash lost the last {:.2} s", worst.as_secs_f64());
     assert!(worst <= SECOND * if kills.is_some() { 2 } else { 4 });
 }

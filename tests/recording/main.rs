@@ -5,7 +5,9 @@
 mod crashes;
 mod faults;
 mod frame_log;
+mod holder;
 mod live;
+mod reordering;
 mod retention;
 mod segments;
 mod shelf;

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use vidlane::internal::engine::Wiring;
 use vidlane::{BackendChoice, EngineConfig, Feed, Input, Output, OutputStats, Pipeline, Result, Segments, Stats};
 
 use crate::support::disk::Disk;
@@ -16,6 +17,10 @@ pub const SECOND: Duration = Duration::from_secs(1);
 
 pub fn try_start(input: Input, outputs: impl IntoIterator<Item = Output>) -> Result<(Feed, Pipeline)> {
     engine(EngineConfig::default().backend(BackendChoice::Cpu)).pipeline(input, outputs)
+}
+
+pub fn start_wired(input: Input, outputs: impl IntoIterator<Item = Wiring>) -> (Feed, Pipeline) {
+    engine(EngineConfig::default().backend(BackendChoice::Cpu)).wired_pipeline(input, outputs).unwrap()
 }
 
 pub fn start(output: Output) -> (Feed, Pipeline) {
