@@ -1,10 +1,11 @@
 //! Opens the first encoder that works, and remembers why those before it didn't.
 
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::config::EncoderChoice;
-use crate::cuda::Context;
+use crate::cuda::{Context, GpuBackend};
 use crate::error::{Error, Result, Unavailable};
 use crate::pipeline::Chosen;
 use crate::plan::Candidate;
@@ -19,11 +20,14 @@ pub struct Hardware {
     pub context: Result<Arc<Context>, Option<Error>>,
     pub backend: Arc<dyn Backend>,
     pub nvenc_library: Option<PathBuf>,
+    /// About how much GPU memory the pipeline allocates once its encoders are open.
+    pub pipeline_bytes: u64,
 }
 
 impl Hardware {
     pub fn choose(&self, candidates: &[Candidate], request: &EncodeRequest) -> Result<Chosen> {
         let mut failures = Vec::new();
+        let mut shortage = None;
         // With no GPU, NVENC's failure says all that there is to say.
         let is_moot = |candidate: &Candidate| *candidate == Candidate::Cuda && self.context.is_err();
         for candidate in candidates.iter().filter(|candidate| candidates.len() == 1 || !is_moot(candidate)) {
@@ -44,10 +48,26 @@ impl Hardware {
                     return Err(error);
                 }
                 Err(error) if candidates.len() == 1 => return Err(error),
-                Err(error) => failures.push(error),
+                Err(error) => {
+                    if *candidate == Candidate::Cuda && error.shortage().is_some() {
+                        shortage = Some(error.clone());
+                    }
+                    failures.push(error);
+                }
             }
         }
-        Err(Error::encoder("auto", format!("none works: {}", join(&failures))))
+        // With no software encoder to go on to, a batch or a worker waits for the memory.
+        Err(shortage.unwrap_or_else(|| Error::encoder("auto", format!("none works: {}", join(&failures)))))
+    }
+
+    /// `auto` must not take an encoder that leaves the pipeline no room for its pictures.
+    fn open_cuda(&self, request: &EncodeRequest) -> Result<Box<dyn Encoder>> {
+        let encoder = h264::open(&self.backend, request)?;
+        let gpu = (&*self.backend as &dyn Any).downcast_ref::<GpuBackend>();
+        if let Some(gpu) = gpu.filter(|_| request.settings.encoder == EncoderChoice::Auto) {
+            check_room(gpu.free_memory()? as u64, self.pipeline_bytes)?;
+        }
+        Ok(Box::new(encoder))
     }
 
     fn open(&self, candidate: &Candidate, request: &EncodeRequest) -> Result<Box<dyn Encoder>> {
@@ -66,7 +86,7 @@ impl Hardware {
             (Candidate::Nvenc, Err(None)) => {
                 Err(Error::unsupported("NVENC takes frames only from the GPU backend", "leave the backend on `auto`"))
             }
-            (Candidate::Cuda, _) => Ok(Box::new(h264::open(&self.backend, request)?)),
+            (Candidate::Cuda, _) => self.open_cuda(request),
             (Candidate::Library(name), context) => {
                 library::open(name, context.as_ref().ok(), request).map_err(|error| {
                     // Where libavcodec's NVENC wrappers only fail, ours can tell why.
@@ -85,6 +105,15 @@ fn request_for(candidate: &Candidate, request: &EncodeRequest) -> EncodeRequest 
     let settings = &mut request.settings;
     settings.low_latency |= settings.crash_safe && !settings.asks_for_delay() && *candidate != Candidate::Cuda;
     request
+}
+
+fn check_room(free: u64, needed: u64) -> Result<(), Unavailable> {
+    if free >= needed {
+        return Ok(());
+    }
+    let needed = needed.div_ceil(1 << 20);
+    let reasons = format!("the CUDA encoder would leave {} MiB free, and about {needed} more are needed", free >> 20);
+    Err(Unavailable::NoRoom { reasons })
 }
 
 fn join(failures: &[Error]) -> String {

@@ -167,15 +167,16 @@ impl Engine {
                 (Ok(gpu.context().clone()), gpu)
             }
         };
-        Ok(Hardware { context, backend, nvenc_library: self.config.nvenc_library.clone() })
+        Ok(Hardware { context, backend, nvenc_library: self.config.nvenc_library.clone(), pipeline_bytes: 0 })
     }
 
     /// Checks everything, picks a GPU and opens the encoders.
     pub(crate) fn prepare(&self, input: Input, outputs: Vec<Wiring>) -> Result<Prepared> {
         input.check()?;
         let plans = outputs::plan(&input, &outputs)?;
-        let booking = self.book(&outputs::demand(&input, &outputs, &plans))?;
-        let hardware = self.hardware(booking.as_deref())?;
+        let demand = outputs::demand(&input, &outputs, &plans);
+        let booking = self.book(&demand)?;
+        let hardware = Hardware { pipeline_bytes: demand.bytes, ..self.hardware(booking.as_deref())? };
         let (inner, context) = (hardware.backend.clone(), hardware.context.clone().ok());
         let backend = match self.config.fault_after {
             Some(frames_left) => Arc::new(Faulty { inner, frames_left, context }),

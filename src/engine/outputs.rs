@@ -98,7 +98,7 @@ pub(super) fn demand(input: &Input, outputs: &[Wiring], plans: &[OutputPlan]) ->
     for (wiring, plan) in outputs.iter().zip(plans) {
         demand.add(&plan.target.format, plan.timing.rate);
         if wiring.encoder.is_none() {
-            demand.encode(&plan.candidates, plan.target.codec);
+            demand.encode(&plan.candidates, plan.target.codec, plan.target.format.size, wiring.output.encoding.live);
         }
     }
     demand

@@ -1,6 +1,6 @@
 //! Which encoders to try, and in what order.
 
-use crate::config::{Codec, EncoderChoice, Encoding, Preset};
+use crate::config::{Codec, EncoderChoice, Encoding};
 
 /// An encoder that may or may not open.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,29 +38,23 @@ pub fn candidates(settings: &Encoding, codec: Option<Codec>) -> Vec<Candidate> {
         (EncoderChoice::Auto, Some(Codec::Hevc)) => &["libx265"],
         (EncoderChoice::Auto, Some(Codec::Av1)) => &["libsvtav1", "libaom-av1"],
     };
-    let mut candidates: Vec<_> = [Candidate::Nvenc].into_iter().chain(software.iter().copied().map(library)).collect();
-    // The CUDA encoder is far faster than software, whose slower presets make smaller files. It is listed for codecs
-    // that it lacks too, so that the user learns why it wasn't taken.
-    let wants_speed = settings.preset == Preset::Fast || settings.live && settings.preset != Preset::Best;
-    candidates.insert(if wants_speed { 1 } else { 2 }, Candidate::Cuda);
-    candidates
+    // The CUDA encoder is listed for codecs that it lacks too, so that the user learns why it wasn't taken.
+    [Candidate::Nvenc, Candidate::Cuda].into_iter().chain(software.iter().copied().map(library)).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Preset;
 
     #[test]
-    fn auto_puts_the_cuda_encoder_before_x264_only_where_speed_matters() {
-        let order = |live, preset| {
-            let candidates = candidates(&Encoding { live, preset, ..Encoding::default() }, Some(Codec::H264));
-            candidates.iter().map(Candidate::name).collect::<Vec<_>>().join(" ")
-        };
-        for (live, preset) in [(true, Preset::Fast), (true, Preset::Balanced), (false, Preset::Fast)] {
-            assert_eq!(order(live, preset), "nvenc cuda libx264 libopenh264");
-        }
-        for (live, preset) in [(true, Preset::Best), (false, Preset::Balanced), (false, Preset::Best)] {
-            assert_eq!(order(live, preset), "nvenc libx264 cuda libopenh264");
+    fn auto_puts_the_cuda_encoder_between_nvenc_and_x264_at_every_preset() {
+        for live in [true, false] {
+            for preset in [Preset::Fast, Preset::Balanced, Preset::Best] {
+                let candidates = candidates(&Encoding { live, preset, ..Encoding::default() }, Some(Codec::H264));
+                let names: Vec<_> = candidates.iter().map(Candidate::name).collect();
+                assert_eq!(names, ["nvenc", "cuda", "libx264", "libopenh264"]);
+            }
         }
     }
 }

@@ -7,7 +7,11 @@ use crate::video::{Layout, Rational, Size, VideoFormat};
 
 /// The pictures that a pipeline keeps on the GPU: of its input, and for each output.
 const PICTURES: (u64, u64) = (4, 8);
-/// For kernels and encoders' own state, and so that pipelines that are running can still change their format.
+/// The CUDA encoder's bytes for each pixel, for frames that come at their own pace: 70 MiB at 1080p.
+const CUDA_LIVE_BYTES: u64 = 36;
+/// The same for a file, of which it works on many pictures at once: 600 MiB at 1080p.
+const CUDA_FILE_BYTES: u64 = 304;
+/// For kernels and NVENC's own state, and so that pipelines that are running can still change their format.
 const HEADROOM: u64 = 64 << 20;
 
 /// What a pipeline asks of a GPU.
@@ -17,6 +21,8 @@ pub struct Demand {
     pub load: u64,
     /// About how much memory.
     pub bytes: u64,
+    /// About how much more the CUDA encoder takes, where it is the one. `auto` can do without it.
+    pub cuda_bytes: u64,
     /// The codec of each output that would use NVENC, each in a session of its own.
     pub nvenc: Vec<Codec>,
     /// One of those has no other encoder to fall back on.
@@ -44,6 +50,8 @@ enum Fit {
     /// A session may come free, which a codec never does.
     NoSession,
     NoCodec,
+    /// It would use the CUDA encoder, and has room for all but that.
+    NoEncoderRoom,
     NoRoom,
 }
 
@@ -59,8 +67,12 @@ impl Demand {
         self.bytes += PICTURES.1 * bytes(output);
     }
 
-    /// Adds an output's encoder: the first of these that opens.
-    pub fn encode(&mut self, candidates: &[Candidate], codec: Option<Codec>) {
+    /// Adds an output's encoder: the first of these that opens. `live` is false for a file's frames.
+    pub fn encode(&mut self, candidates: &[Candidate], codec: Option<Codec>, size: Size, live: bool) {
+        if codec == Some(Codec::H264) && candidates.contains(&Candidate::Cuda) {
+            let pixels = u64::from(size.width) * u64::from(size.height);
+            self.cuda_bytes += pixels * if live { CUDA_LIVE_BYTES } else { CUDA_FILE_BYTES };
+        }
         if candidates.first().is_some_and(|first| first.name().ends_with("nvenc")) {
             self.nvenc.extend(codec);
             self.insists |= candidates.len() == 1;
@@ -79,8 +91,12 @@ fn bytes(format: &VideoFormat) -> u64 {
 
 impl Offer {
     fn fit(&self, demand: &Demand) -> Fit {
-        if self.failure.is_some() || self.free_bytes.is_some_and(|free| free < demand.bytes) {
+        let lacks = |bytes| self.free_bytes.is_some_and(|free| free < bytes);
+        let uses_nvenc = !demand.nvenc.is_empty() && self.missing_codec(demand).is_none();
+        if self.failure.is_some() || lacks(demand.bytes) {
             Fit::NoRoom
+        } else if !uses_nvenc && lacks(demand.bytes + demand.cuda_bytes) {
+            Fit::NoEncoderRoom
         } else if self.missing_codec(demand).is_some() {
             Fit::NoCodec
         } else if self.free_sessions.is_some_and(|free| free < demand.nvenc.len()) {
@@ -99,7 +115,7 @@ impl Offer {
         let (number, free) = (self.number, self.free_bytes.unwrap_or(0) >> 20);
         match (&self.failure, self.missing_codec(demand)) {
             (Some(failure), _) => format!("GPU {number} can't be used: {failure}"),
-            (None, Some(codec)) if self.fit(demand) == Fit::NoCodec => format!("GPU {number} has no NVENC for {codec}"),
+            (None, Some(codec)) if self.fit(demand) != Fit::NoRoom => format!("GPU {number} has no NVENC for {codec}"),
             _ => format!("GPU {number} has {free} MiB free, and about {} are needed", demand.bytes.div_ceil(1 << 20)),
         }
     }
@@ -107,13 +123,14 @@ impl Offer {
 
 /// The index of the least loaded of the GPUs that suit a pipeline best, and the first of equals.
 ///
-/// One that lacks only NVENC is picked if there is no better: opening the encoder then falls back, or says what is wrong.
+/// One that lacks only NVENC, or room for the CUDA encoder, is picked if there is no better: opening the encoder then
+/// falls back, or says what is wrong.
 pub fn place(offers: &[Offer], demand: &Demand) -> Result<usize, Unavailable> {
     let best = offers.iter().enumerate().map(|(index, offer)| (offer.fit(demand), offer.load, index)).min();
     let is_any_full = offers.iter().any(|offer| offer.fit(demand) == Fit::NoRoom);
     match best {
         Some((Fit::Full | Fit::NoSession, _, index)) => Ok(index),
-        Some((Fit::NoCodec, _, index)) if !(demand.insists && is_any_full) => Ok(index),
+        Some((Fit::NoCodec | Fit::NoEncoderRoom, _, index)) if !(demand.insists && is_any_full) => Ok(index),
         _ => {
             let excuses: Vec<_> = offers.iter().map(|offer| offer.excuse(demand)).collect();
             Err(Unavailable::NoRoom { reasons: excuses.join("; ") })
@@ -127,13 +144,14 @@ mod tests {
     use crate::{Input, PixelFormat};
 
     const GIB: u64 = 1 << 30;
+    const HD: Size = Size::new(1920, 1080);
 
     fn gpu(number: u32, load: u64, codecs: &[Codec]) -> Offer {
         Offer { number, load, free_bytes: Some(8 * GIB), codecs: Some(codecs.into()), ..Offer::default() }
     }
 
     fn wanting(nvenc: &[Codec]) -> Demand {
-        Demand { load: 1, bytes: GIB, nvenc: nvenc.into(), insists: false }
+        Demand { load: 1, bytes: GIB, nvenc: nvenc.into(), ..Demand::default() }
     }
 
     #[test]
@@ -159,11 +177,29 @@ mod tests {
     #[test]
     fn only_an_output_that_would_try_nvenc_first_asks_for_it() {
         let (mut demand, library) = (Demand::default(), |name: &str| Candidate::Library(name.into()));
-        demand.encode(&[library("libx264")], Some(Codec::H264));
-        demand.encode(&[Candidate::Nvenc, library("libx265")], Some(Codec::Hevc));
+        demand.encode(&[library("libx264")], Some(Codec::H264), HD, true);
+        demand.encode(&[Candidate::Nvenc, library("libx265")], Some(Codec::Hevc), HD, true);
         assert_eq!((&*demand.nvenc, demand.insists), (&[Codec::Hevc][..], false));
-        demand.encode(&[library("av1_nvenc")], Some(Codec::Av1));
+        demand.encode(&[library("av1_nvenc")], Some(Codec::Av1), HD, true);
         assert_eq!((&*demand.nvenc, demand.insists), (&[Codec::Hevc, Codec::Av1][..], true));
+    }
+
+    #[test]
+    fn room_for_the_cuda_encoder_is_preferred_but_not_needed() {
+        let demand = |candidates: &[Candidate], codec, live| {
+            let mut demand = wanting(&[]);
+            demand.encode(candidates, Some(codec), HD, live);
+            demand
+        };
+        let tight = |codecs| Offer { free_bytes: Some(GIB + (100 << 20)), ..gpu(0, 0, codecs) };
+        let auto = [Candidate::Nvenc, Candidate::Cuda, Candidate::Library("libx264".into())];
+        let offers = [tight(&[]), gpu(1, 9, &[])];
+        assert_eq!(place(&offers, &demand(&auto, Codec::H264, true)), Ok(0));
+        assert_eq!(place(&offers, &demand(&auto, Codec::H264, false)), Ok(1));
+        assert_eq!(place(&offers, &demand(&[Candidate::Cuda], Codec::H264, false)), Ok(1));
+        assert_eq!(place(&offers, &demand(&auto, Codec::Hevc, false)), Ok(0));
+        assert_eq!(place(&offers[..1], &demand(&auto, Codec::H264, false)), Ok(0));
+        assert_eq!(place(&[tight(&[Codec::H264]), gpu(1, 9, &[])], &demand(&auto, Codec::H264, false)), Ok(0));
     }
 
     #[test]

@@ -5,7 +5,7 @@
 use std::fs;
 
 use vidlane::internal::cuda::DeviceBuffer;
-use vidlane::{BackendChoice, Contexts, Engine, EngineConfig, Error, Input, Output, PixelFormat, Unavailable};
+use vidlane::{BackendChoice, Codec, Contexts, Engine, EngineConfig, Error, Input, Output, PixelFormat, Unavailable};
 
 use crate::support::rig::*;
 
@@ -26,7 +26,7 @@ fn a_pipeline_goes_to_the_least_loaded_gpu_and_its_load_ends_with_it() {
         running[0].1.finish().unwrap();
         let _next = start(25);
         assert_eq!(rates(), [25, 60]);
-        assert!(engine.pipeline(input(), [Output::callback(|_| {}).encoder("cuda").b_frames(2)]).is_err());
+        assert!(engine.pipeline(input(), [Output::callback(|_| {}).encoder("cuda").codec(Codec::Hevc)]).is_err());
         assert_eq!(rates(), [25, 60]);
     }
 }

@@ -60,7 +60,7 @@ pub fn place(engine: &Engine, settings: &Settings, targets: &Targets, size: Size
     let mut demand = Demand::new(&picture, NOMINAL_RATE);
     for _ in &targets.renditions {
         demand.add(&picture, NOMINAL_RATE);
-        demand.encode(&candidates(&settings.encoding, codec), codec);
+        demand.encode(&candidates(&settings.encoding, codec), codec, picture.size, false);
     }
     engine.placed(&demand)
 }
