@@ -103,13 +103,26 @@ fn the_benchmark_reports_every_encoder_and_draws_them() {
     assert_eq!(run.status, Some(0), "{run:#?}");
     let report: Value = serde_json::from_str(&run.stdout).unwrap();
     let (rows, plot) = (report["encoders"].as_array().unwrap(), studio.read("plots/encode-presets.svg"));
-    let size = |name: &str| rows.iter().find(|row| row["encoder"] == name).unwrap()["size_percent"].as_f64().unwrap();
-    assert!(size("cuda best") < size("x264 ultrafast") && size("x264 superfast, no B-frames") == 0.0);
-    assert!(rows.len() == 8 && report["paced"][0]["p99_ms"].as_f64().unwrap() > 0.0 && plot.starts_with(b"<svg"));
+    for field in ["size_percent", "ssim_size_percent"] {
+        let size = |name: &str| rows.iter().find(|row| row["encoder"] == name).unwrap()[field].as_f64().unwrap();
+        assert!(size("cuda best") < size("x264 ultrafast") && size("x264 veryfast") == 0.0, "{report}");
+    }
+    assert!(rows.len() == 7 && rows.iter().all(|row| row["fps_many"].as_f64().unwrap() > 0.0));
+    let paced = report["paced"].as_array().unwrap();
+    assert!(paced.len() == 3 && paced.iter().all(|row| row["p99_ms"].as_f64().unwrap() > 0.0));
+    assert!(plot.starts_with(b"<svg"));
+
+    let few = "bench encode --size 96x64 --frames 6 --streams 2 --seconds 0.05 --backend cpu --json --report plots";
+    let report: Value = serde_json::from_str(&studio.vidlane(&format!("{few} --encoders X264-medium")).stdout).unwrap();
+    let [row] = &report["encoders"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert!(row["encoder"] == "x264 medium" && row["size_percent"].is_f64() && report["paced"].is_null(), "{report}");
+    let run = studio.vidlane(&format!("{few} --encoders x265"));
+    assert!(run.status == Some(2) && run.stderr.contains("cuda-balanced"), "{run:#?}");
 
     let run = studio.vidlane("bench encode in.mp4 --cameras 2 --seconds 0.5 --backend cpu --json");
     let row = serde_json::from_str::<Value>(&run.stdout).unwrap()["cameras"][0].take();
     assert!(row["encoder"] == "libx264" && row["cameras"] == 2, "{row}");
+    assert_eq!(row.get("gpu_mib_each"), Some(&Value::Null), "there is no GPU");
 
     studio.vidlane("bench encode --size 97x64 --backend cpu").assert_fails(2, "must be even");
     studio.ffmpeg("-i in.mp4 -pix_fmt yuv444p in.y4m");

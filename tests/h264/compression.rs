@@ -1,6 +1,6 @@
 //! That the encoder compresses. The figures for real footage come from `vidlane bench encode`.
 
-use vidlane::internal::jobs::bench::encode::{ANCHOR, Contender, Course, curve};
+use vidlane::internal::jobs::bench::encode::{Contender, Course, curve};
 use vidlane::internal::os::Signal;
 use vidlane::internal::video::Size;
 use vidlane::{PixelFormat, Preset, RateControl};
@@ -12,9 +12,9 @@ fn sizes_keep_their_distance_from_x264s() {
     let (clip, stop) = (landscape(320, 192, 12, 1), Signal::default());
     let curve =
         |contender, pixels| curve(contender, &Course::new(&clip, host(), pixels).unwrap(), &clip, &stop).unwrap();
-    let anchor = curve(ANCHOR, PixelFormat::I420);
+    let anchor = curve(Contender::X264("superfast"), PixelFormat::I420);
     let [fast, best] =
-        [Preset::Fast, Preset::Best].map(|preset| curve(Contender::Cuda(preset), PixelFormat::Nv12).over(&anchor));
+        [Preset::Fast, Preset::Best].map(|preset| curve(Contender::Cuda(preset), PixelFormat::Nv12).over(&anchor).psnr);
     assert!(fast <= 0.1 && best <= 0.0 && best < fast, "{fast:+.3} and {best:+.3}");
 }
 

@@ -7,6 +7,7 @@ mod compression;
 mod decoders;
 mod gpu;
 mod keyframes;
+mod metrics;
 mod rate;
 mod rig;
 #[path = "../support/mod.rs"]

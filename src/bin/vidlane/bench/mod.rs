@@ -8,6 +8,7 @@ use std::process;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use vidlane::internal::jobs::bench::encode::Contender;
 use vidlane::internal::jobs::bench::{
     Delivery, Report, Session, Workload, cameras, contexts, encode, overlap, startup,
 };
@@ -59,8 +60,12 @@ struct EncodeArgs {
     size: Size,
 
     /// How many frames of each clip to take
-    #[arg(long, value_name = "N", default_value = "60", value_parser = count(1000))]
+    #[arg(long, value_name = "N", default_value = "120", value_parser = count(1000))]
     frames: usize,
+
+    /// Which to compare: `cuda`, `x264`, or one preset, such as cuda-fast or x264-medium
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',', default_value = "x264,cuda", value_parser = contenders, conflicts_with = "cameras")]
+    encoders: Vec<Contenders>,
 
     /// How many streams run at once, after one has run alone
     #[arg(long, value_name = "N", default_value = "16", value_parser = count(256))]
@@ -77,6 +82,10 @@ struct EncodeArgs {
     #[command(flatten)]
     common: CommonArgs,
 }
+
+/// Those that one word of `--encoders` stands for.
+#[derive(Clone)]
+struct Contenders(Vec<Contender>);
 
 #[derive(clap::Args)]
 struct ContextsArgs {
@@ -192,6 +201,17 @@ fn count(most: u64) -> clap::builder::RangedU64ValueParser<usize> {
     clap::builder::RangedU64ValueParser::new().range(1..=most)
 }
 
+fn contenders(word: &str) -> Result<Contenders, String> {
+    let word = word.to_lowercase();
+    let name = |contender: Contender| contender.name().replace(' ', "-");
+    let is_named = |&contender: &Contender| name(contender) == word || name(contender).starts_with(&format!("{word}-"));
+    let named: Vec<_> = Contender::ALL.into_iter().filter(is_named).collect();
+    if named.is_empty() {
+        return Err(format!("write cuda, x264, or one of {}", Contender::ALL.map(name).join(", ")));
+    }
+    Ok(Contenders(named))
+}
+
 fn window(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
     Some(values::seconds(text)?)
@@ -229,8 +249,10 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
             common.run(terminal, |session| cameras::run(&settings, session))
         }
         Command::Kernels(args) => kernels::run(&args, terminal),
-        Command::Encode(EncodeArgs { clips, size, frames, streams, cameras, seconds, common }) => {
-            let settings = encode::Settings { clips, size, frames, streams, window: seconds, cameras };
+        Command::Encode(EncodeArgs { clips, size, frames, encoders, streams, cameras, seconds, common }) => {
+            let is_named = |contender: &Contender| encoders.iter().any(|named| named.0.contains(contender));
+            let contenders = Contender::ALL.into_iter().filter(is_named).collect();
+            let settings = encode::Settings { clips, size, frames, contenders, streams, window: seconds, cameras };
             common.run(terminal, |session| encode::run(&settings, session))
         }
     }

@@ -23,6 +23,7 @@ const COLUMNS: &[(&str, &str)] = &[
     ("least_mbps", "least Mb/s"),
     ("most_mbps", "most Mb/s"),
     ("cores", "cores"),
+    ("gpu_mib_each", "GPU MiB each"),
 ];
 
 pub fn run(
@@ -40,6 +41,9 @@ pub fn run(
     let open = |camera| {
         engine.pipeline(input.clone(), [Output::file(path(camera)).rate_control(RateControl::Bitrate(BITRATE))])
     };
+    let free_memory =
+        || engine.shared_backend().map_or(Ok(f64::NAN), |gpu| gpu.free_memory().map(|bytes| bytes as f64));
+    let free_before = free_memory()?;
     let pipelines = (0..cameras).map(open).collect::<Result<Vec<_>>>()?;
 
     let (pictures, frames) = (clip.to_uyvy(), (length.as_secs_f64() * f64::from(RATE)).ceil() as u32);
@@ -52,6 +56,7 @@ pub fn run(
     });
     let cores = (os::cpu_time() - cpu_before).as_secs_f64() / start.elapsed().as_secs_f64();
     stop.check()?;
+    let gpu_mib_each = (free_before - free_memory()?) / f64::from(1 << 20) / cameras as f64;
 
     let (mut recorded, mut encoder, mut rates) = (0, String::new(), Vec::new());
     for (_, pipeline) in &pipelines {
@@ -72,6 +77,7 @@ pub fn run(
         least,
         most,
         Cell::Number(cores, 1),
+        Cell::Number(gpu_mib_each, 0),
     ]);
     report.tables.push(table);
     report.verdict = format!("{cameras} cameras recorded {recorded} frames with {encoder}, and dropped {dropped}.");

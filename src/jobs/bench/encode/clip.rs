@@ -106,16 +106,6 @@ impl Clip {
         };
         self.frames.par_iter().map(pack).collect()
     }
-
-    /// The mean of the frames' luma PSNRs, in dB.
-    pub fn psnr(&self, other: &Self) -> f64 {
-        let samples = (self.size.width * self.size.height) as usize;
-        let of_frame = |(a, b): (&Vec<u8>, &Vec<u8>)| {
-            let error: u64 = a[..samples].iter().zip(b).map(|(a, b)| u64::from(a.abs_diff(*b)).pow(2)).sum();
-            10.0 * (255.0 * 255.0 * samples as f64 / error.max(1) as f64).log10()
-        };
-        self.frames.par_iter().zip(&other.frames).map(of_frame).sum::<f64>() / self.frames.len() as f64
-    }
 }
 
 /// Smooth noise from 0 to 1, with a hill or a hollow at each whole coordinate.
