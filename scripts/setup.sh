@@ -88,6 +88,6 @@ need_test_tools() {
     need_packages ffmpeg python3 python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-base gstreamer1.0-plugins-good
     # The queue's tests start servers of their own, and make certificates for them.
     need_packages nats-server openssl
-    # A second decoder judges the CUDA encoder.
-    need_packages libopenh264-dev
+    # A second decoder and a browser judge the CUDA encoder.
+    need_packages libopenh264-dev chromium
 }

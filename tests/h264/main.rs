@@ -2,6 +2,7 @@
 
 #![cfg(all(feature = "cli", feature = "host-kernels"))]
 
+mod browser;
 mod command;
 mod compression;
 mod decoders;
