@@ -218,12 +218,16 @@ impl Encoder for LibraryEncoder {
 
     fn set_bitrate(&mut self, bits: u64, coded: &mut Vec<Coded>) -> Result<()> {
         let request = self.retunable.as_mut().expect("only an encoder that can is asked");
+        // With no lookahead, x264 takes many seconds to climb to a higher rate.
+        let looks_ahead = !request.settings.forbids_delay() && request.settings.lookahead != Some(0);
+        let would_lag = !looks_ahead && request.settings.bitrate().is_some_and(|former| bits > former + former / 4);
         request.settings.set_bitrate(bits);
-        if request.settings.rate_control == RateControl::ConstantBitrate(bits) {
+        if request.settings.rate_control == RateControl::ConstantBitrate(bits) && !would_lag {
             ffi::set_constant_bitrate(&mut self.encoder, bits);
             return Ok(());
         }
-        // x264 can't change an average, so a new one takes over. Its headers differ at most in the level.
+        // x264 can't change an average, so for that too a new one takes over. Its headers differ at most in
+        // the level.
         let mut successor = open(&self.info.name, None, request)?;
         self.flush(coded)?;
         std::mem::swap(&mut self.encoder, &mut successor.encoder);

@@ -208,10 +208,12 @@ mod x264 {
 
     fn follows_a_new_bit_rate_in_the_same_file(config: EngineConfig) {
         let (engine, mut random) = (engine(config), fastrand::Rng::with_seed(1));
-        for mode in [RateControl::Bitrate, RateControl::ConstantBitrate] {
+        let modes = [RateControl::Bitrate, RateControl::ConstantBitrate];
+        for (mode, delays) in modes.into_iter().flat_map(|mode| [(mode, false), (mode, true)]) {
             let (tape, folder) = (Tape::default(), tempfile::tempdir().unwrap());
             let path = folder.path().join("a.mp4");
             let output = Output::file(&path).encoder("libx264").rate_control(mode(400_000)).tee(tape.recorder());
+            let output = if delays { output.b_frames(3).lookahead(10) } else { output };
             let (feed, pipeline) = engine.pipeline(input(), [output]).unwrap();
             let rates = [400_000, 1_600_000, 600_000];
             for number in 0..600 {
