@@ -6,7 +6,10 @@ use crate::support::studio::*;
 fn each_software_encoder_writes_the_profile_that_is_asked_for() {
     let studio = Studio::with_clip();
     // Debian's FFmpeg lacks OpenH264, and conda-forge's has it.
-    let has_openh264 = String::from_utf8_lossy(&studio.ffmpeg("-encoders")).contains("libopenh264");
+    let has_openh264 = !studio
+        .vidlane("transcode in.mp4 -o out.mp4 --encoder libopenh264 --dry-run")
+        .stderr
+        .contains("no video encoder named");
     for encoder in ["libx264", "libx264 --qp 0"].into_iter().chain(has_openh264.then_some("libopenh264")) {
         studio.transcode(&format!("in.mp4 -o out.mp4 -y --encoder {encoder} --profile baseline"));
         let fields = ["profile", "has_b_frames"].map(|field| studio.of_streams("out.mp4", field).remove(0));
@@ -40,4 +43,14 @@ fn what_a_profile_lacks_is_refused_with_the_fix() {
         studio.vidlane(&format!("transcode in.mp4 -o {options}")).assert_fails(2, words);
     }
     assert_eq!(studio.files(), ["in.mp4"]);
+}
+
+#[test]
+fn the_recorder_takes_a_profile_from_its_settings() {
+    let studio = Studio::new();
+    studio.write("cameras.toml", "profile = 'baseline'\n[[camera]]\nsource = 'test:'\nsize = '160x90'\n");
+    let run = studio.vidlane("record --config cameras.toml -o kept --duration 1 --backend cpu");
+    assert_eq!(run.status, Some(0), "{run:#?}");
+    let segment = format!("kept/{}", studio.names_in("kept")[0]);
+    assert_eq!(studio.of_streams(&segment, "profile")[0], "Constrained Baseline");
 }
