@@ -1,19 +1,63 @@
-// Blocks of 4×4 samples, and a quick estimate of what a prediction of one would cost.
+// Blocks of 4×4 samples, and how a macroblock's are numbered.
 #pragma once
 
-#include "job.cuh"
+#include "common.cuh"
+
+// 4×4 samples, a row to a word. Most of the time a lane works on one of these.
+struct alignas(16) Block {
+    u32 rows[4];
+};
+
+// A macroblock's blocks, as lanes and arrays number them: 16 of luma in coding order, 4 of Cb and 4 of Cr. Then come
+// the DC coefficients that are coded apart from their blocks.
+constexpr int CHROMA = 16;
+constexpr int BLOCKS = 24;
+constexpr int LUMA_DC = 24;
+constexpr int CHROMA_DC = 25;
+constexpr int CODED_BLOCKS = 27;
+
+// The same, as sets with a bit for each block.
+constexpr u32 LUMA_BLOCKS = 0xFFFF;
+constexpr u32 CHROMA_BLOCKS = 0xFF << CHROMA;
+constexpr u32 CHROMA_DC_BLOCKS = 3 << CHROMA_DC;
+
+INLINE bool has(u32 set, int member) { return set >> member & 1; }
 
 // Luma blocks are numbered quarter by quarter (6.4.3). The first four numbers serve for chroma too.
 INLINE int block_x(int block) { return (block & 1) | (block >> 1 & 2); }
 INLINE int block_y(int block) { return (block >> 1 & 1) | (block >> 2 & 2); }
 INLINE int block_at(int x, int y) { return (x & 1) | (y & 1) << 1 | (x & 2) << 1 | (y & 2) << 2; }
 
+// The block to the left of another, or above it.
+struct Adjacent {
+    int block;
+    bool in_other_macroblock;
+
+    INLINE static Adjacent to(int block, bool up) {
+        if (block >= BLOCKS) return {block, true};
+        const int first = block < CHROMA ? 0 : block & ~3;
+        const int last = block < CHROMA ? 3 : 1;
+        const int x = block_x(block - first) - !up;
+        const int y = block_y(block - first) - up;
+        return {first + block_at(x & last, y & last), x < 0 || y < 0};
+    }
+};
+
 INLINE int byte_of(u32 word, int index) { return word >> 8 * index & 255; }
 INLINE u32 repeated(int byte) { return byte * 0x01010101u; }
+INLINE u32 byte_swapped(u32 word) { return pick_bytes(word, 0, 0x0123); }
 INLINE int clip(int sample) { return clamp(sample, 0, 255); }
 
 // The mean of each pair of bytes, rounded up.
 INLINE u32 average(u32 a, u32 b) { return (a | b) - ((a ^ b) >> 1 & 0x7F7F7F7F); }
+
+// The weighted mean of each pair of bytes, rounded. `b` has so many 64ths of the weight.
+INLINE u32 blend(u32 a, u32 b, int weight) {
+    constexpr u32 EVEN = 0x00FF00FF;
+    const u32 even = (a & EVEN) * (64 - weight) + (b & EVEN) * weight + 0x00200020;
+    const u32 odd = (a >> 8 & EVEN) * (64 - weight) + (b >> 8 & EVEN) * weight + 0x00200020;
+    return pick_bytes(even << 2, odd << 2, 0x7351);
+}
 
 __device__ constexpr u32 weights(int a, int b, int c, int d) {
     return u32(a & 255) | u32(b & 255) << 8 | u32(c & 255) << 16 | u32(d & 255) << 24;
@@ -31,32 +75,18 @@ template <class Sample> INLINE Block block_of(Sample sample) {
     return block;
 }
 
-// Table 8-15.
-TABLE u8 CHROMA_QPS[22] = {29, 30, 31, 32, 32, 33, 34, 34, 35, 35, 36, 36, 37, 37, 37, 38, 38, 38, 39, 39, 39, 39};
-INLINE int chroma_qp(int qp) { return qp < 30 ? qp : CHROMA_QPS[qp - 30]; }
-
-// `normAdjust4x4` (8.5.9): for places whose coordinates are both even, mixed, and both odd.
-TABLE u8 STEPS[6][3] = {{10, 13, 16}, {11, 14, 18}, {13, 16, 20}, {14, 18, 23}, {16, 20, 25}, {18, 23, 29}};
-
-// The cost of a choice is its squared error plus a price for each bit. Here errors are of Hadamard coefficients, which
-// are 4 times the size of samples.
-//
-// A small coefficient will be dropped, and costs its square. From the knee on it will be coded, and its cost grows
-// only slowly. So one measure compares blocks that will be skipped with blocks that won't, as no sum of magnitudes can.
-struct Prices {
-    int knee, slope, bit;
-};
-
-INLINE Prices prices_for(const Job& job) {
-    // 16 times the quantiser's step. Like every price in these kernels, the factors were tuned on natural footage.
-    const int step = STEPS[job.qp % 6][0] << job.qp / 6;
-    return {step * 3 / 16 + 1, step * 5 / 128 + 1, step * step * 3 / 512 + 1};
+INLINE int sum_of_samples(const Block& block) {
+    int sum = 0;
+    UNROLL for (int y = 0; y < 4; y++) sum = dot(block.rows[y], weights(1, 1, 1, 1), sum);
+    return sum;
 }
 
-// More than any choice costs, with room for a price of bits and a tag of 2 bits.
-constexpr int NEVER = 1 << 28;
+// A block's transform, row by row.
+struct Coefficients {
+    int at[16];
+};
 
-// A source block, with the first half of its transform done.
+// A source block, with the first half of its Hadamard transform done, to be compared with many predictions.
 class Target {
     int negated[4][4];
 
@@ -76,23 +106,21 @@ class Target {
         return target;
     }
 
-    INLINE int cost(const Block& prediction, const Prices& prices) const {
-        int squares = 0, magnitudes = 0;
+    // The Hadamard transform of the prediction's error. Its coefficients are 4 times the size of samples.
+    INLINE Coefficients error_of(const Block& prediction) const {
+        Coefficients error;
         UNROLL for (int i = 0; i < 4; i++) {
             int column[4];
             UNROLL for (int y = 0; y < 4; y++) column[y] = dot(prediction.rows[y], basis(i), negated[y][i]);
-            const int a = column[0] + column[1], b = column[2] + column[3];
-            const int c = column[0] - column[1], d = column[2] - column[3];
-            const int sizes[4] = {abs(a + b), abs(a - b), abs(c + d), abs(c - d)};
-            UNROLL for (int y = 0; y < 4; y++) {
-                const int dropped = min(sizes[y], prices.knee);
-                squares += dropped * dropped, magnitudes += sizes[y];
-            }
+            const int upper_sum = column[0] + column[1];
+            const int lower_sum = column[2] + column[3];
+            const int upper_step = column[0] - column[1];
+            const int lower_step = column[2] - column[3];
+            error.at[i] = upper_sum + lower_sum;
+            error.at[4 + i] = upper_sum - lower_sum;
+            error.at[8 + i] = upper_step - lower_step;
+            error.at[12 + i] = upper_step + lower_step;
         }
-        return squares + magnitudes * prices.slope;
+        return error;
     }
 };
-
-// The lengths of Exp-Golomb codes (9.1).
-INLINE int unsigned_bits(int value) { return 2 * top_bit(value + 1) + 1; }
-INLINE int signed_bits(int value) { return 2 * top_bit(2 * abs(value) + 1) + 1; }

@@ -1,155 +1,121 @@
-// Codes what a prediction leaves of a macroblock. Each of the first 27 lanes takes the block of its own number.
+// What inter and intra macroblocks share: giving up groups of blocks, coding chroma, and storing the result.
 #pragma once
 
-#include "transform.cuh"
+#include "cavlc/block.cuh"
+#include "quantise.cuh"
 
-struct Residual {
-    Draft drafts[32];
-    // The blocks' DC coefficients: on their way to the lanes that code them, and then on their way back.
-    int dcs[BLOCKS];
-    u8 counts[32];
+struct ResidualMemory {
+    Transformer transformer;
+    // The best so far, and another way to code luma.
+    Coding best, rival;
 };
 
-// How levels are chosen.
-struct Thrift {
-    // What is added to a coefficient before it is rounded down, and the squared error that a bit is worth.
-    int rounding, bit_price;
-    bool thorough;
-
-    INLINE static Thrift of(const Job& job, bool intra) {
-        const bool thorough = job.preset == BEST;
-        // Every later picture gains from a keyframe's quality, so its bits are cheaper.
-        return {thorough ? 28 : intra ? 26 : 23, job.austerity * (job.keyframe ? 200 : 370), thorough};
-    }
-};
-
-struct Coded {
-    PerLane<Block> rebuilt;
-    PerLane<Outcome> outcomes;
-};
-
-// Chroma's 2×2 transform (8.5.11.1), which is its own inverse.
-INLINE void mix_four(int* values) {
-    const int a = values[0] + values[1], b = values[0] - values[1];
-    const int c = values[2] + values[3], d = values[2] - values[3];
-    values[0] = a + c, values[1] = b + d, values[2] = a - c, values[3] = b - d;
+INLINE u32 blocks_with_levels(const Coding& coding, u32 among) {
+    return lanes_where([&](int lane) { return has(among, lane) && coding.counts[lane]; });
 }
 
-// Whole groups of empty blocks cost nothing, so a group must earn what it costs to say that it is there.
-INLINE void drop_poor_groups(PerLane<Outcome>& outcomes, int bit_price, bool intra, bool skippable) {
-    // Bounded, so that their sums can't overflow.
-    const auto gains = per_lane([&](int lane) {
-        return lane < CODED_BLOCKS ? min(outcomes[lane].error_without - outcomes[lane].cost(bit_price), 1 << 24) : 0;
-    });
-    const auto by_four = sum_over(gains, 3), by_eight = sum_over(by_four, 4), by_sixteen = sum_over(by_eight, 8);
-    const int chroma_ac = from_lane(by_eight, CHROMA) - 2 * bit_price;
-    const int chroma =
-        max(chroma_ac, 0) + from_lane(gains, CHROMA_DC) + from_lane(gains, CHROMA_DC + 1) - 3 * bit_price;
-    const auto luma = per_lane([&](int lane) { return intra ? by_sixteen[lane] : by_four[lane]; });
-    const auto kept = sums_of(12, [&](int lane) { return max(luma[lane], 0); });
-    const bool nothing = !intra && from_lane(kept, 0) + max(chroma, 0) <= (skippable ? 8 * bit_price : 0);
+// The first block of each quarter of luma that has any of these blocks.
+INLINE u32 quarters_of(u32 blocks) { return (blocks | blocks >> 1 | blocks >> 2 | blocks >> 3) & 0x1111; }
+
+INLINE int cost_of(const Coding& coding, u32 blocks) {
+    return sum_of([&](int lane) { return has(blocks, lane) ? coding.costs[lane] : 0; });
+}
+
+INLINE int energy_of(const Coding& coding, u32 blocks) {
+    return sum_of([&](int lane) { return has(blocks, lane) ? coding.energies[lane] : 0; });
+}
+
+INLINE void drop_levels(Coding& coding, u32 blocks) {
     each_lane([&](int lane) {
-        const int gain = lane < CHROMA ? luma[lane] : lane < BLOCKS ? min(chroma_ac, chroma) : chroma;
-        if (nothing || (gain <= 0 && lane != LUMA_DC)) outcomes[lane].drop(), outcomes[lane].bits = 0;
+        if (!has(blocks, lane)) return;
+        coding.counts[lane] = 0;
+        coding.costs[lane] = coding.energies[lane];
     });
 }
 
-// If `intra`, it is coded as Intra_16x16.
-INLINE Coded code_residual(const Job& job, Residual& memory, const Codes& codes, const PerLane<Block>& source,
-                           const PerLane<Block>& prediction, bool intra, bool skippable) {
-    const Thrift thrift = Thrift::of(job, intra);
-    const auto quantisers = per_lane(
-        [&](int lane) { return Quantiser::of(lane < CHROMA || lane == LUMA_DC ? job.qp : chroma_qp(job.qp)); });
-    const auto dc_apart = [&](int lane) { return lane < BLOCKS && (intra || lane >= CHROMA); };
-
-    PerLane<Coefficients> values;
-    each_lane([&](int lane) {
-        values[lane] = lane < BLOCKS ? transform(source[lane], prediction[lane]) : Coefficients{};
-        if (dc_apart(lane)) memory.dcs[lane] = values[lane].at[0], values[lane].at[0] = 0;
-    });
-
-    Coded coded;
-    each_lane([&](int lane) {
-        Coefficients& own = values[lane];
-        Quantiser quantiser = quantisers[lane];
-        if (lane == LUMA_DC && intra) {
-            UNROLL for (int i = 0; i < 16; i++) own.at[i] = memory.dcs[block_at(i % 4, i / 4)];
-            butterflies<0>(own);
-        } else if (lane == CHROMA_DC || lane == CHROMA_DC + 1) {
-            int four[4];
-            UNROLL for (int i = 0; i < 4; i++) four[i] = memory.dcs[CHROMA + 4 * (lane - CHROMA_DC) + i];
-            mix_four(four);
-            UNROLL for (int i = 0; i < 4; i++) own.at[zigzag(i)] = four[i];
-        }
-        if (lane >= BLOCKS) {
-            quantiser.scales[1] = quantiser.scales[2] = quantiser.scales[0];
-            quantiser.shift += lane == LUMA_DC ? 2 : 1;
-        }
-        coded.outcomes[lane] = quantise(memory.drafts[lane], thrift.rounding, [&](int i) {
-            return own.at[zigzag(i)] * quantiser.scales[Quantiser::kind(zigzag(i))] >> quantiser.shift;
-        });
-        memory.counts[lane] = count_ones(coded.outcomes[lane].present);
-    });
-
-    coded.rebuilt = prediction;
-    if (!intra && !lanes_where([&](int lane) { return coded.outcomes[lane].present; })) return coded;
-    each_lane([&](int lane) {
-        // The neighbours in other macroblocks are not coded yet, so those within this one speak for them.
-        const int first = lane < CHROMA ? 0 : lane & ~3, x = block_x(lane - first), y = block_y(lane - first);
-        const int left = memory.counts[lane < BLOCKS ? first + block_at(x ? x - 1 : 1, y) : 0];
-        const int above = memory.counts[lane < BLOCKS ? first + block_at(x, y ? y - 1 : 1) : 0];
-        const Context context =
-            lane > LUMA_DC ? Context::of_chroma_dc() : Context::of(dc_apart(lane), left * 2 / 3, above * 2 / 3);
-        economise(coded.outcomes[lane], memory.drafts[lane], codes, context, thrift.bit_price, thrift.thorough);
-    });
-    drop_poor_groups(coded.outcomes, thrift.bit_price, intra, skippable);
-    if (!lanes_where([&](int lane) { return coded.outcomes[lane].present; })) return coded;
-
-    each_lane([&](int lane) {
-        const s16* levels = memory.drafts[lane].levels;
-        const int step = coded.outcomes[lane].present ? quantisers[lane].steps[0] : 0;
-        if (lane == LUMA_DC && intra) {
-            Coefficients dcs;
-            UNROLL for (int i = 0; i < 16; i++) dcs.at[zigzag(i)] = levels[i];
-            butterflies<0>(dcs);
-            UNROLL for (int i = 0; i < 16; i++) memory.dcs[block_at(i % 4, i / 4)] = (dcs.at[i] * step + 2) >> 2;
-        } else if (lane == CHROMA_DC || lane == CHROMA_DC + 1) {
-            int four[4] = {levels[0], levels[1], levels[2], levels[3]};
-            mix_four(four);
-            UNROLL for (int i = 0; i < 4; i++) memory.dcs[CHROMA + 4 * (lane - CHROMA_DC) + i] = four[i] * step >> 1;
-        }
-    });
-    each_lane([&](int lane) {
-        if (lane >= BLOCKS) return;
-        Coefficients values = dequantise(memory.drafts[lane], coded.outcomes[lane].present, quantisers[lane]);
-        if (dc_apart(lane)) values.at[0] = memory.dcs[lane];
-        coded.rebuilt[lane] = rebuild(prediction[lane], values, coded.outcomes[lane].overflows);
-    });
-    return coded;
+// Drops a group's levels unless they earn what it costs to say that they are there. Returns that cost, if they stay.
+INLINE int keep_if_worth(Coding& coding, u32 blocks, int price) {
+    if (!blocks_with_levels(coding, blocks)) return 0;
+    if (cost_of(coding, blocks) + price < energy_of(coding, blocks)) return price;
+    drop_levels(coding, blocks);
+    return 0;
 }
 
-// Leaves the macroblock's samples, levels and counts for the kernels that follow. One that the stream can't carry
-// becomes I_PCM: its samples as they are.
-INLINE void store_residual(const Job& job, Spot spot, const Residual& memory, const PerLane<Block>& source,
-                           const Coded& coded) {
-    // Each block's count of bits may be 10 short, as its table was guessed, and a header takes up to 250.
-    constexpr int MOST_BITS = 32 * SLOT_WORDS - 10 * CODED_BLOCKS - 250;
-    const int bits = sum_of([&](int lane) { return lane < CODED_BLOCKS ? coded.outcomes[lane].bits : 0; });
-    const bool raw = bits > MOST_BITS || lanes_where([&](int lane) { return coded.outcomes[lane].overflows; });
+// The same for each quarter of luma. Returns the cost of all luma.
+INLINE int keep_worthy_quarters(Coding& coding, int price) {
+    const auto gains =
+        sums_of(3, [&](int lane) { return lane < CHROMA ? coding.energies[lane] - coding.costs[lane] : 0; });
+    const u32 kept = lanes_where([&](int lane) { return gains[lane] > price; });
+    drop_levels(coding, LUMA_BLOCKS & ~kept);
+    return cost_of(coding, LUMA_BLOCKS) + price * count_ones(kept) / 4;
+}
+
+// Gives chroma its levels, after its 4×4 transforms have found the `worthy` blocks. Returns the price of its pattern.
+INLINE int quantise_chroma(ResidualMemory& memory, const Quantiser& quantiser, u32 worthy) {
+    worthy |= memory.transformer.forward_chroma_dc(memory.best, quantiser.qp);
+    if (!worthy) return 0;
+    quantiser.quantise<4>(memory.transformer, memory.best, worthy, worthy);
+    const int ac_price = keep_if_worth(memory.best, CHROMA_BLOCKS, quantiser.price(4 * BIT));
+    return ac_price + keep_if_worth(memory.best, CHROMA_BLOCKS | CHROMA_DC_BLOCKS, ac_price + quantiser.price(3 * BIT));
+}
+
+INLINE void take_rival_luma(ResidualMemory& memory) {
+    each_lane([&](int lane) {
+        if (lane == LUMA_DC) memory.best.counts[lane] = 0;
+        if (lane >= CHROMA) return;
+        memory.best.levels[lane] = memory.rival.levels[lane];
+        memory.best.samples[lane] = memory.rival.samples[lane];
+        memory.best.energies[lane] = memory.rival.energies[lane];
+        memory.best.costs[lane] = memory.rival.costs[lane];
+        memory.best.counts[lane] = memory.rival.counts[lane];
+    });
+}
+
+// Whether the stream can't carry these levels: one is too large, or they may pass a macroblock's 3,200 bits (A.3.1).
+INLINE bool is_too_large(const Coding& coding) {
+    // CAVLC's count stands in for CABAC's too. It may be 10 short for each block, and a header takes up to 250.
+    constexpr int MOST_BITS = 3200 - 10 * CODED_BLOCKS - 250;
+    // So many levels stay below that, whatever their size.
+    constexpr int SURELY_FEW = MOST_BITS / 50;
+    const auto count = [&](int lane) { return lane < CODED_BLOCKS ? coding.counts[lane] : 0; };
+    if (lanes_where([&](int lane) { return count(lane) && coding.levels[lane].larger_than(MAX_LEVEL); })) return true;
+    if (sum_of(count) <= SURELY_FEW) return false;
+    const int bits = sum_of([&](int lane) {
+        if (!count(lane)) return 0;
+        BitCounter counter = {0};
+        put_block(counter, CavlcContext::of(0, count(lane), -1), coding.levels[lane].at,
+                  coding.levels[lane].larger_than(0));
+        return counter.bits;
+    });
+    return bits > MOST_BITS;
+}
+
+// Leaves a macroblock's samples, levels and pattern for the kernels that follow. One that the stream can't carry
+// becomes I_PCM: its samples as they are. Returns the word to post in `done`.
+INLINE int store_macroblock(const PictureJob& job, Spot spot, const ResidualMemory& memory, int kind,
+                            bool transform_8x8, bool overflows) {
+    const Coding& coding = memory.best;
+    const u32 with_levels = blocks_with_levels(coding, (1 << CODED_BLOCKS) - 1);
+    const bool is_pcm = overflows || (with_levels && is_too_large(coding));
+    const u32 quarters = quarters_of(with_levels);
+    const int luma_pattern = kind == I_16X16 && quarters ? 15 : quarters * 0x1248 >> 12 & 15;
+    const int chroma_pattern = with_levels & CHROMA_BLOCKS ? 2 : (with_levels & CHROMA_DC_BLOCKS) != 0;
+    const bool states_qp = !is_pcm && (with_levels || kind == I_16X16);
+    Macroblock& macroblock = job.macroblocks[spot.index];
+    const int qp = macroblock.qp;
     each_lane([&](int lane) {
         if (lane >= CODED_BLOCKS) return;
-        Macroblock& macroblock = job.macroblocks[spot.index];
-        macroblock.counts[lane] = raw ? 16 : count_ones(coded.outcomes[lane].present);
-        if (lane < BLOCKS) job.rebuilt[spot.index * BLOCKS + lane] = raw ? source[lane] : coded.rebuilt[lane];
-        if (raw) {
-            if (lane == 0) macroblock.kind = I_PCM;
-            if (lane < 4) macroblock.vectors[lane] = INTRA;
-        } else if (coded.outcomes[lane].present) {
-            job.levels[spot.index * CODED_BLOCKS + lane] = memory.drafts[lane].packed();
-        }
+        macroblock.counts[lane] = is_pcm ? 16 : coding.counts[lane];
+        if (lane < BLOCKS)
+            job.rebuilt[spot.index * BLOCKS + lane] = (is_pcm ? memory.transformer.source : coding.samples)[lane];
+        if (has(with_levels, lane)) job.levels[spot.index * CODED_BLOCKS + lane] = coding.levels[lane];
+        if (lane < 8 && (is_pcm || kind != INTER)) macroblock.vectors[lane / 4][lane % 4] = UNUSED;
+        if (lane) return;
+        macroblock.kind = is_pcm ? I_PCM : kind;
+        macroblock.coded = is_pcm ? ~0u : with_levels | (transform_8x8 ? 15 * quarters : 0);
+        macroblock.pattern = is_pcm ? 47 : luma_pattern + 16 * chroma_pattern;
+        macroblock.transform_8x8 = transform_8x8 && !is_pcm && (quarters || kind == I_8X8);
+        if (states_qp) raise_to(job.row_summaries[spot.y].last_qp, 256 * (spot.x + 1) + qp);
     });
-}
-
-INLINE PerLane<Block> load_source(const Job& job, Spot spot) {
-    return per_lane([&](int lane) { return job.source[spot.index * BLOCKS + min(lane, BLOCKS - 1)]; });
+    return states_qp ? 2 + qp : 1;
 }

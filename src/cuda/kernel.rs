@@ -16,6 +16,11 @@ pub trait Ptx {
     /// The kernel's.
     fn name(&self) -> &'static str;
     fn text(&self) -> String;
+
+    /// The same module as a cubin for GPUs of this compute capability, which saves compiling it.
+    fn machine_code(&self, _capability: (i32, i32)) -> Option<&'static [u8]> {
+        None
+    }
 }
 
 /// A loaded module. Its context unloads it.
@@ -25,9 +30,19 @@ pub(super) struct Module(pub(super) sys::CUmodule);
 unsafe impl Send for Module {}
 
 impl Module {
+    fn load(context: &Context, ptx: &impl Ptx) -> Result<Self> {
+        let Some(cubin) = ptx.machine_code(context.gpu().capability) else {
+            return Self::compile(context, &c_text(ptx.text()));
+        };
+        // The driver reads an ELF file's fields in place.
+        let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(cubin);
+        // SAFETY: the image is a whole cubin, which the driver copies.
+        context.run("load its kernels", || unsafe { result::module::load_data(aligned.as_ptr().cast()) }).map(Self)
+    }
+
     /// Compiles PTX with the linker, and loads the result. Loading the PTX itself would compile it under the context's
     /// lock, and stall every running pipeline for a tenth of a second.
-    fn load(context: &Context, ptx: &CStr) -> Result<Self> {
+    fn compile(context: &Context, ptx: &CStr) -> Result<Self> {
         let (text, bytes) = (ptx.as_ptr().cast_mut().cast(), ptx.count_bytes() + 1);
         let (kind, name) = (sys::CUjitInputType::CU_JIT_INPUT_PTX, c"vidlane".as_ptr());
         let (mut linker, mut image, mut image_bytes) = (ptr::null_mut(), ptr::null_mut(), 0);
@@ -42,6 +57,10 @@ impl Module {
             sys::cuLinkDestroy(linker).result().and(loaded).map(Self)
         })
     }
+}
+
+fn c_text(text: String) -> CString {
+    CString::new(text).expect("PTX and kernel names hold no NUL")
 }
 
 /// The shape of a launch.
@@ -66,12 +85,11 @@ unsafe impl Sync for Kernel {}
 impl Kernel {
     /// Finds a module's kernel, first compiling the module if this context hasn't yet.
     pub fn load(context: &Arc<Context>, ptx: &impl Ptx) -> Result<Self> {
-        let c_text = |text: String| CString::new(text).expect("PTX and kernel names hold no NUL");
         // Each module has its own lock: pipelines that open together compile it once, and others don't wait for it.
         let slot = context.modules.lock().entry(ptx.key()).or_default().clone();
         let module = match &mut *slot.lock() {
             Some(loaded) => loaded.0,
-            empty => empty.insert(Module::load(context, &c_text(ptx.text()))?).0,
+            empty => empty.insert(Module::load(context, ptx)?).0,
         };
         let name = c_text(ptx.name().to_owned());
         // SAFETY: the module stays loaded for as long as the context lives.

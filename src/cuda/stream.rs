@@ -122,7 +122,7 @@ impl Event {
         self.raw
     }
 
-    fn has_passed(&self) -> Result<bool> {
+    pub fn has_passed(&self) -> Result<bool> {
         // SAFETY: the handle is alive.
         self.context.run("finish a frame", || match unsafe { sys::cuEventQuery(self.raw) } {
             sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),

@@ -2,137 +2,146 @@
 
 #![allow(unsafe_code)]
 
-use super::failure;
-use super::job::{Effort, Job, MARGIN, Settings, Span, Step};
-use crate::error::Result;
-use crate::stage::{Backend, Memory, Picture, Place};
-use crate::video::{PixelFormat, Size};
+use std::sync::Arc;
 
-/// A GPU's stream, or the CPU in its stead. Work is done in the order in which it is queued, at the latest on drop.
+use bytemuck::Pod;
+
+use super::abi::{Kernel, Launch, Span};
+use crate::cuda::Event;
+use crate::error::Result;
+use crate::stage::{Backend, Fence, Memory, Picture, Place};
+
+/// A GPU, or the CPU in its stead.
 pub trait Device {
+    fn backend(&self) -> &dyn Backend;
+    fn queue(&self) -> Result<Box<dyn Queue>>;
+    fn marker(&self) -> Result<Marker>;
+}
+
+/// A stream of work, which is done in order, at the latest when the queue is dropped.
+pub trait Queue {
     /// Holds back later work until the picture is written, and returns each plane's top row and stride.
     fn await_picture(&self, picture: &Picture) -> Result<[(u64, isize); 2]>;
 
+    /// Queues a kernel for jobs that lie back to back, and that are independent of each other.
+    ///
     /// # Safety
     ///
-    /// The job's spans must be this device's to use until the work is done.
-    unsafe fn launch(&self, step: Step, job: &Job) -> Result<()>;
+    /// They must be that kernel's type of job, and none may have more than `most_warps`. Their spans must stay
+    /// allocated until the work is done, and meanwhile nothing else may write what it reads or touch what it writes.
+    unsafe fn launch_bytes(&self, kernel: usize, jobs: &[u8], job_bytes: usize, most_warps: u32) -> Result<()>;
 
     /// Queues the filling of memory with zeros.
     ///
     /// # Safety
     ///
-    /// As for [`launch`](Self::launch).
+    /// As for the spans of a job.
     unsafe fn clear(&self, span: Span) -> Result<()>;
 
     /// Copies memory once the queued work is done.
     ///
     /// # Safety
     ///
-    /// As for [`launch`](Self::launch).
+    /// As for the spans of a job.
     unsafe fn read(&self, span: Span) -> Result<Vec<u8>>;
+
+    /// Makes the marker pass once the work queued so far is done.
+    fn record(&self, marker: &Marker) -> Result<()>;
+
+    /// Holds back later work until the marker's latest recording has passed.
+    fn wait_for(&self, marker: &Marker) -> Result<()>;
 
     /// Sleeps until the queued work is done.
     fn finish(&self) -> Result<()>;
 }
 
-/// A device with one encoder's memory.
-pub struct Workshop {
-    // The order matters: the device finishes its work before the memory goes.
-    device: Box<dyn Device>,
-    _device_memory: Box<dyn Memory>,
-    host_memory: Box<dyn Memory>,
-    host_address: u64,
-    job: Job,
-    /// Kept for as long as a kernel may read it.
-    picture: Option<Picture>,
-    busy: bool,
+impl dyn Queue {
+    /// Queues a kernel for jobs that run side by side, each with as many warps as `warps` says.
+    ///
+    /// # Safety
+    ///
+    /// As [`Queue::launch_bytes`] says of the spans.
+    pub unsafe fn launch<Job: Pod>(
+        &self,
+        kernel: Kernel<Job>,
+        jobs: &[Job],
+        warps: impl Fn(&Job) -> u32,
+    ) -> Result<()> {
+        let mut jobs = jobs.to_vec();
+        let mut most_warps = 0;
+        for job in &mut jobs {
+            let count = warps(job);
+            let launch: &mut Launch = bytemuck::from_bytes_mut(&mut bytemuck::bytes_of_mut(job)[..size_of::<Launch>()]);
+            launch.warps = count;
+            most_warps = most_warps.max(count);
+        }
+        // SAFETY: the kernel's type names its job, and the caller vouches for the spans.
+        unsafe { self.launch_bytes(kernel.number, bytemuck::cast_slice(&jobs), size_of::<Job>(), most_warps) }
+    }
 }
 
-impl Workshop {
-    pub fn new(device: Box<dyn Device>, backend: &dyn Backend, size: Size) -> Result<Self> {
-        let (_, [device_bytes, host_bytes]) = Job::new(size, 0, 0);
-        let mut device_memory = backend.allocate(backend.place(), device_bytes)?;
-        let mut host_memory = backend.allocate(Place::Host, host_bytes)?;
-        let [address, host_address] = [&mut device_memory, &mut host_memory].map(|memory| {
+/// A point in a queue. The CPU needs no event, as its work is done as it is queued.
+#[derive(Clone)]
+pub struct Marker(pub Option<Arc<Event>>);
+
+impl Marker {
+    pub fn wait(&self) -> Result<()> {
+        self.0.as_deref().map_or(Ok(()), Event::wait)
+    }
+
+    pub fn has_passed(&self) -> Result<bool> {
+        self.0.as_deref().map_or(Ok(true), Event::has_passed)
+    }
+}
+
+/// Hands out the parts of an allocation.
+pub struct Arena {
+    start: u64,
+    used: usize,
+}
+
+impl Arena {
+    pub fn take(&mut self, bytes: usize) -> Span {
+        let address = self.start + self.used as u64;
+        self.used += bytes.next_multiple_of(256);
+        Span { address, bytes: bytes as u64 }
+    }
+}
+
+/// Memory on the device, and pinned memory that the kernels leave their results in.
+pub struct Allocation {
+    _on_device: Box<dyn Memory>,
+    on_host: Box<dyn Memory>,
+    host_address: u64,
+}
+
+impl Allocation {
+    /// Allocates what `lay_out` takes from the device's arena and the host's, and returns what it made of them. The
+    /// device's part holds zeros.
+    pub fn new<Layout>(
+        device: &dyn Device,
+        queue: &dyn Queue,
+        lay_out: impl Fn(&mut Arena, &mut Arena) -> Layout,
+    ) -> Result<(Self, Layout)> {
+        let [mut device_arena, mut host_arena] = [0, 0].map(|start| Arena { start, used: 0 });
+        lay_out(&mut device_arena, &mut host_arena);
+        let backend = device.backend();
+        let mut on_device = backend.allocate(backend.place(), device_arena.used)?;
+        let mut on_host = backend.allocate(Place::Host, host_arena.used.max(1))?;
+        let [address, host_address] = [&mut on_device, &mut on_host].map(|memory| {
             let writable = memory.host_mut().map(|bytes| bytes.as_mut_ptr().expose_provenance() as u64);
             writable.unwrap_or_else(|| memory.address())
         });
-        let (job, _) = Job::new(size, address, host_address);
-        let shop =
-            Self { device, _device_memory: device_memory, host_memory, host_address, job, picture: None, busy: true };
-        // The memory may have been another encoder's, and the kernels count on zeros.
-        // SAFETY: the memory is this long, and the workshop owns it.
-        unsafe { shop.device.clear(Span { address, bytes: device_bytes as u64 }) }?;
-        Ok(shop)
+        // The memory may have been another encoder's.
+        // SAFETY: the memory is this long, nothing else has it, and the work is waited for.
+        unsafe { queue.clear(Span { address, bytes: device_arena.used as u64 }) }.and(queue.finish())?;
+        let layout = lay_out(&mut Arena { start: address, used: 0 }, &mut Arena { start: host_address, used: 0 });
+        Ok((Self { _on_device: on_device, on_host, host_address }, layout))
     }
 
-    /// Copies a picture into the odd or the even source, and says how hard it is. It waits for all queued work.
-    pub fn survey(&mut self, picture: Picture, is_odd: bool) -> Result<Effort> {
-        let Size { width, height } = picture.format.size;
-        let planes = self.device.await_picture(&picture)?;
-        let strides_fit = planes.iter().all(|&(_, stride)| (width as isize..1 << 18).contains(&stride));
-        if picture.format.pixels != PixelFormat::Nv12 || [width, height] != self.job.size || !strides_fit {
-            return Err(failure("it was given a picture that is not one of its surfaces"));
-        }
-        let mut job = self.job.for_step(Step::Prepare, is_odd, Settings::default());
-        for (plane, (address, stride)) in planes.into_iter().enumerate() {
-            let bytes = u64::from((height >> plane) - 1) * stride as u64 + u64::from(width);
-            (job.planes[plane], job.strides[plane]) = (Span { address, bytes }, stride as u32);
-        }
-        assert!(self.picture.replace(picture).is_none(), "each picture is waited for before the next");
-        self.launch(Step::Prepare, &job)?;
-        self.run(Step::Coarse, is_odd, Settings::default())?;
-
-        let patches: &[Effort] = bytemuck::cast_slice(self.results(self.job.efforts)?);
-        let total = |part: fn(&Effort) -> u32| patches.iter().map(part).sum();
-        Ok(Effort { intra: total(|patch| patch.intra), inter: total(|patch| patch.inter) })
-    }
-
-    /// Queues a step for the odd or the even source.
-    pub fn run(&mut self, step: Step, is_odd: bool, settings: Settings) -> Result<()> {
-        assert!(!matches!(step, Step::Prepare), "only a survey has a picture to prepare");
-        self.launch(step, &self.job.for_step(step, is_odd, settings))
-    }
-
-    fn launch(&mut self, step: Step, job: &Job) -> Result<()> {
-        self.busy = true;
-        // SAFETY: the spans are of this workshop's memory and picture, which outlast the work. The host reads its part
-        // only while nothing is queued.
-        unsafe { self.device.launch(step, job) }
-    }
-
-    /// Sleeps until the queued work is done.
-    fn finish(&mut self) -> Result<()> {
-        if self.busy {
-            self.device.finish()?;
-            (self.busy, self.picture) = (false, None);
-        }
-        Ok(())
-    }
-
-    fn results(&mut self, span: Span) -> Result<&mut [u8]> {
-        self.finish()?;
-        let bytes = self.host_memory.host_mut().expect("it was allocated on the host");
-        Ok(&mut bytes[(span.address - self.host_address) as usize..][..span.bytes as usize])
-    }
-
-    /// The slice from [`Step::Pack`], with zeros in place of its header.
-    pub fn slice(&mut self) -> Result<&mut [u8]> {
-        let (length, slice) = self.results(self.job.slice)?.split_at_mut(4);
-        let bits: u32 = bytemuck::pod_read_unaligned(length);
-        slice.get_mut(..bits.div_ceil(8) as usize).ok_or_else(|| failure("a picture overflowed its buffer"))
-    }
-
-    /// The reference picture, as I420 with no padding.
-    pub fn reference(&self) -> Result<Vec<u8>> {
-        let Job { reference, reference_chroma, size, extent, .. } = self.job;
-        // SAFETY: the spans are of this workshop's memory.
-        let (luma, chroma) = unsafe { (self.device.read(reference)?, self.device.read(reference_chroma)?) };
-        let ([width, height], [stride, _]) = (size.map(|side| side as usize), extent.with_margin());
-        let luma = luma.chunks(stride).skip(MARGIN).take(height).map(|row| &row[MARGIN..][..width]);
-        let chroma = (chroma.chunks(chroma.len() / 2))
-            .flat_map(|plane| plane.chunks(8 * extent.columns as usize).take(height / 2).map(|row| &row[..width / 2]));
-        Ok(luma.chain(chroma).collect::<Vec<_>>().concat())
+    /// A span of the host's part. No queued work may write to that part.
+    pub fn results<T: Pod>(&self, span: Span) -> &[T] {
+        let bytes = self.on_host.host().expect("it was allocated on the host");
+        bytemuck::cast_slice(&bytes[(span.address - self.host_address) as usize..][..span.bytes as usize])
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the kernels on a stream of their own.
+//! Runs the kernels on a GPU.
 
 #![allow(unsafe_code)]
 
@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use cudarc::driver::result;
 
-use super::device::Device;
+use super::abi::{KERNEL_NAMES, Span};
+use super::device::{Device, Marker, Queue};
 use super::failure;
-use super::job::{Job, Span, Step};
 use crate::cuda::{Context, Event, GpuBackend, Grid, Kernel, Ptx, Stream};
 use crate::error::Result;
 use crate::stage::{Backend, Fence, Picture, Pool, surface_layout};
 use crate::video::{PlanesMut, VideoFormat};
 
-/// In each block, as in `kernels/h264/warp.cuh`.
+/// The warps in each block, and the room for jobs in a launch, as in `kernels/h264/warp.cuh`.
 const WARPS: u32 = 4;
+const BATCH_BYTES: usize = 4096;
 
 /// One of the module's kernels.
 struct Entry(&'static str);
@@ -33,22 +34,51 @@ impl Ptx for Entry {
     fn text(&self) -> String {
         include_str!("../../kernels/ptx/h264.ptx").into()
     }
+
+    fn machine_code(&self, (major, _): (i32, i32)) -> Option<&'static [u8]> {
+        match major {
+            8 => Some(include_bytes!("../../kernels/cubin/h264.sm_80.cubin")),
+            9 => Some(include_bytes!("../../kernels/cubin/h264.sm_90.cubin")),
+            _ => None,
+        }
+    }
 }
 
 pub struct Gpu {
-    stream: Stream,
-    done: Event,
-    kernels: Vec<Kernel>,
+    backend: Arc<dyn Backend>,
+    context: Arc<Context>,
+    kernels: Arc<[Kernel]>,
 }
 
 impl Gpu {
-    pub fn new(context: &Arc<Context>) -> Result<Self> {
-        let kernels = Step::NAMES.iter().map(|name| Kernel::load(context, &Entry(name))).collect::<Result<_>>()?;
-        Ok(Self { stream: Stream::new(context)?, done: Event::new(context)?, kernels })
+    pub fn new(backend: Arc<dyn Backend>, context: &Arc<Context>) -> Result<Self> {
+        let kernels = KERNEL_NAMES.iter().map(|name| Kernel::load(context, &Entry(name))).collect::<Result<_>>()?;
+        Ok(Self { backend, context: context.clone(), kernels })
     }
 }
 
 impl Device for Gpu {
+    fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>> {
+        let stream = Stream::new(&self.context)?;
+        Ok(Box::new(GpuQueue { stream, done: Event::new(&self.context)?, kernels: self.kernels.clone() }))
+    }
+
+    fn marker(&self) -> Result<Marker> {
+        Ok(Marker(Some(Arc::new(Event::new(&self.context)?))))
+    }
+}
+
+struct GpuQueue {
+    stream: Stream,
+    done: Event,
+    kernels: Arc<[Kernel]>,
+}
+
+impl Queue for GpuQueue {
     fn await_picture(&self, picture: &Picture) -> Result<[(u64, isize); 2]> {
         match picture.on_device().as_deref() {
             Some([luma, chroma]) => {
@@ -59,10 +89,17 @@ impl Device for Gpu {
         }
     }
 
-    unsafe fn launch(&self, step: Step, job: &Job) -> Result<()> {
-        let grid = Grid { blocks: [job.warps.div_ceil(WARPS), 1, 1], threads: [32 * WARPS, 1, 1], shared_bytes: 0 };
-        // SAFETY: every kernel takes a `Job`, and stays within its spans, for which the caller vouches.
-        unsafe { self.kernels[step as usize].launch(&self.stream, grid, job) }
+    unsafe fn launch_bytes(&self, kernel: usize, jobs: &[u8], job_bytes: usize, most_warps: u32) -> Result<()> {
+        for jobs in jobs.chunks(BATCH_BYTES / job_bytes * job_bytes) {
+            let mut batch = [0u8; BATCH_BYTES];
+            batch[..jobs.len()].copy_from_slice(jobs);
+            let blocks = [most_warps.div_ceil(WARPS), (jobs.len() / job_bytes) as u32, 1];
+            let grid = Grid { blocks, threads: [32 * WARPS, 1, 1], shared_bytes: 0 };
+            // SAFETY: the kernel takes an array of these jobs that is no longer than the batch, and reads as many as
+            // the grid is high. It stays within their spans, for which the caller vouches.
+            unsafe { self.kernels[kernel].launch(&self.stream, grid, &batch) }?;
+        }
+        Ok(())
     }
 
     unsafe fn clear(&self, span: Span) -> Result<()> {
@@ -77,6 +114,14 @@ impl Device for Gpu {
         let download = || unsafe { result::memcpy_dtoh_async(&mut bytes, span.address, self.stream.raw()) };
         self.stream.context().run("download", download)?;
         self.finish().map(|()| bytes)
+    }
+
+    fn record(&self, marker: &Marker) -> Result<()> {
+        marker.0.iter().try_for_each(|event| self.stream.record(event))
+    }
+
+    fn wait_for(&self, marker: &Marker) -> Result<()> {
+        marker.0.iter().try_for_each(|event| self.stream.wait(event))
     }
 
     fn finish(&self) -> Result<()> {

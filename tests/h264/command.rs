@@ -13,9 +13,27 @@ fn every_container_plays_and_looks_like_the_source() {
         let report = studio.transcode(&format!("in.mp4 -o {name} {CUDA} --size 160x120"));
         assert_eq!((&report["encoder"], &report["frames"]), (&"cuda".into(), &25.into()));
         let fields = ["profile", "has_b_frames"].map(|field| studio.of_streams(name, field).remove(0));
-        assert_eq!(fields, ["Constrained Baseline", "0"]);
+        assert_eq!(fields, ["High", "3"]);
         let psnr = studio.psnr("in.mp4", name);
         assert!(psnr > 33.0, "{name}: {psnr} dB");
+    }
+}
+
+#[test]
+fn the_options_shape_the_stream() {
+    let studio = Studio::with_clip();
+    for (options, profile, reorders) in [
+        ("--profile baseline", "Constrained Baseline", "0"),
+        ("--low-latency", "High", "0"),
+        ("--b-frames 0 --lookahead 10", "High", "0"),
+        ("--b-frames 3 --lookahead 0", "High", "2"),
+        ("--b-frames 16 --lookahead 250", "High", "4"),
+    ] {
+        studio.transcode(&format!("in.mp4 -o out.mp4 {CUDA} --size 160x120 {options}"));
+        let fields = ["profile", "has_b_frames"].map(|field| studio.of_streams("out.mp4", field).remove(0));
+        assert_eq!(fields, [profile, reorders], "{options}");
+        let psnr = studio.psnr("in.mp4", "out.mp4");
+        assert!(psnr > 33.0, "{options}: {psnr} dB");
     }
 }
 
@@ -49,6 +67,8 @@ fn the_level_is_the_lowest_that_fits() {
         ("1920x1080", 30, "", "40"),
         ("1920x1080", 30, "--bitrate 20M", "41"),
         ("1920x1080", 60, "", "42"),
+        ("1920x1080", 30, "--b-frames 15", "50"),
+        ("64x64", 240, "", "60"),
         ("4096x16", 1, "", "40"),
     ] {
         studio.ffmpeg(&format!("-f lavfi -i color=s={size}:r={rate} -frames:v 1 in.y4m"));
@@ -65,7 +85,6 @@ fn what_it_cannot_make_is_refused_by_name() {
         ("--depth 10", "can't encode yuv420p10"),
         ("--lossless", "no lossless mode"),
         ("--size 4098x64", "up to 4096"),
-        ("--b-frames 2", "no B-frames"),
     ] {
         studio.vidlane(&format!("transcode in.mp4 -o out.mp4 {CUDA} {options}")).assert_fails(1, words);
     }
@@ -80,13 +99,14 @@ fn auto_never_runs_the_kernels_on_the_cpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn with_no_nvenc_auto_takes_it_for_speed_and_says_when_it_cannot() {
+fn with_no_nvenc_auto_takes_it_and_says_when_it_cannot() {
     let studio = Studio::with_clip();
     let has_nvenc = studio.vidlane("transcode in.mp4 -o out.mp4 --encoder nvenc").status == Some(0);
     let run = |options: &str| studio.vidlane(&format!("transcode in.mp4 -o out.mp4 -y --backend gpu {options}")).stderr;
     for (options, encoder, reason) in [
         ("--preset fast", "cuda", "NVENC"),
-        ("--preset balanced", "libx264", "NVENC"),
+        ("", "cuda", "NVENC"),
+        ("--preset best", "cuda", "NVENC"),
         ("--preset fast --codec hevc", "libx265", "the CUDA encoder makes only H.264"),
         ("--preset fast --lossless", "libx264", "the CUDA encoder has no lossless mode"),
     ] {

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use vidlane::internal::h264;
-use vidlane::internal::stage::{Coded, Encoder, Submission};
+use vidlane::internal::stage::Coded;
 use vidlane::internal::video::Size;
-use vidlane::{PixelFormat, Preset, RateControl};
+use vidlane::{Preset, RateControl};
 
 use crate::decoders::decode;
 use crate::rig::*;
@@ -41,19 +40,29 @@ fn pans_noise_and_blank_pictures_are_no_cuts() {
 
 #[test]
 fn a_keyframe_comes_on_request_and_a_decoder_can_start_there() {
-    let (clip, backend) = (landscape(64, 48, 6, 1), host());
-    let request = request(&clip, RateControl::Qp(30), Preset::Fast);
-    let mut encoder = h264::open(&backend, &request).unwrap();
-    let mut coded = Vec::new();
-    for (index, picture) in (0..).zip(clip.surfaces(&*backend, PixelFormat::Nv12).unwrap()) {
-        let submission = Submission { keyframe: index == 2 || index == 3, ..Submission::steady(index, request.rate) };
-        encoder.encode(picture, submission, &mut coded).unwrap();
-    }
-    encoder.flush(&mut coded).unwrap();
-    assert_eq!(keyframes(&coded), [0, 2, 3]);
+    let clip = landscape(64, 48, 16, 1);
+    let script = Script { keyframes: vec![5, 6], ..Script::default() };
+    let encoded = Encoded::following(&host(), &clip, &request(&clip, RateControl::Qp(30), Preset::Fast), &script);
+    assert_eq!(keyframes(&encoded.packets), [0, 5, 6]);
 
     let studio = Studio::new();
-    studio.write("out.h264", stream(&coded[2..]));
-    let decoded = decode(&studio, "");
-    assert!(decoded.len() == 4 * clip.frames[0].len() && decoded.ends_with(&encoder.reconstruction().unwrap()));
+    studio.write("out.h264", stream(&encoded.packets[5..]));
+    assert!(decode(&studio, "") == encoded.reconstruction[5 * clip.frames[0].len()..]);
+}
+
+#[test]
+fn the_interval_counts_time_at_an_uneven_rate() {
+    let clip = landscape(64, 48, 71, 1);
+    let mut request = request(&clip, RateControl::Qp(30), Preset::Fast);
+    request.settings.keyframe_interval = Duration::from_secs(1);
+    // Two seconds at 5 pictures a second, and then two at 30.
+    let times = (0..10).map(|index| 200 * index).chain((0..61).map(|index| 2000 + 100 * index / 3));
+    let script = Script { times: Some(times.map(Duration::from_millis).collect()), ..Script::default() };
+    assert_eq!(keyframes(&encode(&host(), &clip, &request, &script, |_, _, _| {})), [0, 5, 10, 40, 70]);
+}
+
+#[test]
+fn a_fade_is_no_cut() {
+    let clip = faded(landscape(160, 96, 25, 1), 1.0, 0.0);
+    assert_eq!(keyframes(&packets(&clip, &request(&clip, RateControl::Qp(30), Preset::Fast))), [0]);
 }

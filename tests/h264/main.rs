@@ -6,6 +6,7 @@ mod browser;
 mod command;
 mod compression;
 mod decoders;
+mod delay;
 mod gpu;
 mod keyframes;
 mod metrics;

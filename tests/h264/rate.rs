@@ -9,7 +9,7 @@ use vidlane::{Preset, RateControl};
 use crate::rig::*;
 
 fn bits(packets: &[Coded]) -> f64 {
-    8.0 * stream(packets).len() as f64
+    8.0 * bytes(packets) as f64
 }
 
 #[track_caller]
@@ -36,7 +36,46 @@ fn ten_seconds_come_within_5_percent_of_the_rate() {
     ] {
         let mut request = request(&clip, rate_control(bitrate), Preset::Fast);
         request.settings.keyframe_interval = Duration::from_millis(keyframe_millis);
-        assert_rate(&packets(&clip, &request), bitrate, &format!("{:?}", request.settings));
+        for request in [request.clone(), undelayed(request)] {
+            assert_rate(&packets(&clip, &request), bitrate, &format!("{:?}", request.settings));
+        }
+    }
+}
+
+/// Checks that a buffer of this size, which drains at the peak between decoding times, never overflows.
+#[track_caller]
+fn assert_fits_vbv(packets: &[Coded], time_of: impl Fn(i64) -> f64, peak: f64, size: f64) {
+    let mut fullness = 0.0;
+    let mut latest = time_of(packets[0].decode_index);
+    for packet in packets {
+        let time = time_of(packet.decode_index);
+        fullness = f64::max(fullness - peak * (time - latest), 0.0) + 8.0 * packet.data.len() as f64;
+        latest = time;
+        assert!(fullness <= size + 1.0, "{fullness} of {size} bits at picture {}", packet.index);
+    }
+}
+
+#[test]
+fn the_rate_and_the_buffer_hold_at_an_uneven_frame_rate() {
+    // Ten seconds at 8 pictures a second and ten at 50, none of them on time, in a stream that claims 25.
+    let mut random = Rng::with_seed(4);
+    let times = (0..80).map(|index| 125 * index).chain((0..500).map(|index| 10_000 + 20 * index));
+    let times: Vec<_> = times.map(|time| Duration::from_millis(time + random.u64(..=time.min(9)))).collect();
+    let time_of =
+        |index: i64| usize::try_from(index).map_or(index as f64 / FPS as f64, |index| times[index].as_secs_f64());
+    let script = Script { times: Some(times.clone()), ..Script::default() };
+    let clip = landscape(96, 64, times.len(), 1);
+    for (rate_control, peak) in
+        [(RateControl::Bitrate(60_000), 120_000.0), (RateControl::ConstantBitrate(60_000), 60_000.0)]
+    {
+        let mut request = request(&clip, rate_control, Preset::Fast);
+        request.settings.keyframe_interval = Duration::from_secs(2);
+        for request in [request.clone(), undelayed(request)] {
+            let packets = encode(&host(), &clip, &request, &script, |_, _, _| {});
+            let shares = [&packets[..80], &packets[80..]].map(|part| bits(part) / 600_000.0);
+            assert!(shares.iter().all(|share| (0.95..=1.05).contains(share)), "{shares:?} for {:?}", request.settings);
+            assert_fits_vbv(&packets, time_of, peak, peak);
+        }
     }
 }
 
@@ -51,13 +90,10 @@ fn noise_after_a_still_scene_overflows_no_buffer() {
         (RateControl::Bitrate(15_000), 30_000.0, false),
     ] {
         let mut request = request(&clip, rate_control, Preset::Fast);
-        (request.settings.low_latency, request.settings.steady_keyframes) = (low_latency, true);
-        let (size, mut level) = (if low_latency { peak / 2.0 } else { peak }, 0.0);
-        for packet in packets(&clip, &request) {
-            level += 8.0 * packet.data.len() as f64;
-            assert!(level <= size, "{rate_control:?}: {level} bits at picture {}", packet.index);
-            level = f64::max(level - peak / FPS as f64, 0.0);
-        }
+        request.settings.low_latency = low_latency;
+        request.settings.steady_keyframes = true;
+        let size = if low_latency { peak / 2.0 } else { peak };
+        assert_fits_vbv(&packets(&clip, &request), |index| index as f64 / FPS as f64, peak, size);
     }
 }
 
@@ -65,9 +101,13 @@ fn noise_after_a_still_scene_overflows_no_buffer() {
 fn motion_after_a_still_scene_gets_its_bits_at_once() {
     let mut clip = landscape(128, 80, FPS, 1);
     clip.frames.splice(..0, vec![clip.frames[0].clone(); 12]);
-    let packets = packets(&clip, &request(&clip, RateControl::ConstantBitrate(40_000), Preset::Fast));
-    let moving = bits(&packets[12..]);
-    assert!((30_000.0..50_000.0).contains(&moving), "{moving} bits in the first second");
+    let request = request(&clip, RateControl::ConstantBitrate(40_000), Preset::Fast);
+    for request in [request.clone(), undelayed(request)] {
+        let mut packets = packets(&clip, &request);
+        packets.retain(|packet| packet.index >= 12);
+        let moving = bits(&packets);
+        assert!((30_000.0..50_000.0).contains(&moving), "{moving} bits in the first second");
+    }
 }
 
 #[test]
@@ -85,7 +125,7 @@ fn no_picture_is_larger_than_the_level_allows() {
 fn the_rate_can_change_while_it_runs() {
     let clip = landscape(128, 80, 450, 1);
     let request = request(&clip, RateControl::ConstantBitrate(40_000), Preset::Fast);
-    let packets = encode(&host(), &clip, &request, |encoder, index, coded| match index {
+    let packets = encode(&host(), &clip, &request, &Script::default(), |encoder, index, coded| match index {
         149 => encoder.set_bitrate(160_000, coded).unwrap(),
         299 => encoder.set_bitrate(20_000, coded).unwrap(),
         _ => assert!(encoder.can_set_bitrate()),

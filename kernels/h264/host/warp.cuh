@@ -30,7 +30,7 @@ struct Fault {
 [[noreturn]] __attribute__((noinline, cold)) inline void fault(const char* what) { throw Fault{what}; }
 
 // Returns null, or says what went wrong.
-#define WARP_KERNEL(name, Memory, blocks)                                              \
+#define WARP_KERNEL(name, Job, Memory, blocks)                                         \
     extern "C" const char* vidlane_h264_##name(const Job* job, size_t job_bytes) try { \
         if (job_bytes != sizeof(Job)) fault("a job of the wrong size");                \
         for (int warp = 0; warp < job->warps; warp++) {                                \
@@ -50,6 +50,11 @@ template <class T> struct Buffer {
     INLINE T& operator[](int index) const {
         if ((u32(index) + Address(1)) * sizeof(T) > bytes) fault("an index outside its buffer");
         return items[index];
+    }
+
+    INLINE T* range(int first, int count) const {
+        if (first < 0) fault("an index outside its buffer");
+        return &(*this)[first + count - 1] - (count - 1);
     }
 };
 
@@ -74,6 +79,8 @@ template <class Work> INLINE auto per_lane(Work work) {
     return results;
 }
 
+template <class Work> INLINE void update_lanes(Work work) { each_lane(work); }
+
 template <class Test> INLINE u32 lanes_where(Test test) {
     u32 lanes = 0;
     for (int lane = 0; lane < 32; lane++) lanes |= u32(bool(test(lane))) << lane;
@@ -90,9 +97,16 @@ INLINE PerLane<int> across(const PerLane<int>& values, int bits) {
     return per_lane([&](int lane) { return values[lane ^ bits]; });
 }
 
-INLINE PerLane<int> running_sum(PerLane<int> values) {
-    for (int lane = 1; lane < 32; lane++) values[lane] += values[lane - 1];
+INLINE PerLane<int> running_sum(PerLane<int> values, int group = 32) {
+    for (int lane = 1; lane < 32; lane++) values[lane] += lane % group ? values[lane - 1] : 0;
     return values;
+}
+
+INLINE PerLane<u32> lanes_alike(const PerLane<int>& values) {
+    u32 lanes[512];
+    for (int lane = 0; lane < 32; lane++) lanes[values[lane]] = 0;
+    for (int lane = 0; lane < 32; lane++) lanes[values[lane]] |= 1u << lane;
+    return per_lane([&](int lane) { return lanes[values[lane]]; });
 }
 
 INLINE int draw_ticket(int& counter) { return counter++; }
@@ -108,18 +122,33 @@ INLINE void fence() {}
 
 INLINE void set_bits(u32& word, u32 bits) { word |= bits; }
 
+template <class T> INLINE T add_to(T& word, T value) { return (word += value) - value; }
+INLINE void raise_to(int& word, int value) { word = max(word, value); }
+
 INLINE int count_ones(u32 bits) { return __builtin_popcount(bits); }
 
 INLINE int top_bit(u32 bits) { return bits ? 31 - __builtin_clz(bits) : -1; }
 
 INLINE u32 bytes_from(u32 low, u32 high, int offset) { return (Address(high) << 32 | low) >> (offset & 3) * 8; }
 
+INLINE u32 pick_bytes(u32 low, u32 high, u32 picks) {
+    u32 word = 0;
+    UNROLL for (int i = 0; i < 4; i++) word |= u32((Address(high) << 32 | low) >> 8 * (picks >> 4 * i & 7) & 255)
+                                               << 8 * i;
+    return word;
+}
+
+INLINE int dot_unsigned(u32 a, u32 b, int sum) {
+    UNROLL for (int i = 0; i < 32; i += 8) sum += (a >> i & 255) * (b >> i & 255);
+    return sum;
+}
+
 INLINE int dot(u32 bytes, u32 weights, int sum) {
     UNROLL for (int i = 0; i < 32; i += 8) sum += int(bytes >> i & 255) * static_cast<signed char>(weights >> i);
     return sum;
 }
 
-INLINE int distance(u32 a, u32 b, int sum) {
+INLINE int sad(u32 a, u32 b, int sum) {
 #ifdef __SSE2__
     return sum + _mm_cvtsi128_si32(_mm_sad_epu8(_mm_cvtsi32_si128(a), _mm_cvtsi32_si128(b)));
 #else

@@ -1,13 +1,14 @@
 //! H.264's codes for numbers, and its byte stream (Annex B).
 
-/// The types of NAL unit, each with the priority that goes with it.
+/// `nal_ref_idc` and `nal_unit_type`, as the byte that holds both.
 #[derive(Clone, Copy)]
 pub enum Nal {
-    Slice = 0x41,
-    KeyframeSlice = 0x65,
+    NonReferenceSlice = 0x01,
+    ReferenceSlice = 0x41,
+    IdrSlice = 0x65,
     Sei = 0x06,
-    Sequence = 0x67,
-    Picture = 0x68,
+    Sps = 0x67,
+    Pps = 0x68,
 }
 
 /// Bits, from the top of the first byte down.
@@ -36,20 +37,20 @@ impl Bits {
         self
     }
 
-    /// The low `length` bits of the value.
-    pub fn fixed(&mut self, length: u32, value: u32) -> &mut Self {
+    /// The low `length` bits of the value, as `u(n)`.
+    pub fn u(&mut self, length: u32, value: u32) -> &mut Self {
         (0..length).rev().fold(self, |bits, place| bits.flag(value >> place & 1 == 1))
     }
 
-    /// `ue(v)`
-    pub fn unsigned(&mut self, value: u32) -> &mut Self {
+    /// An unsigned Exp-Golomb code.
+    pub fn ue(&mut self, value: u32) -> &mut Self {
         let zeros = (value + 1).ilog2();
-        self.fixed(zeros, 0).fixed(zeros + 1, value + 1)
+        self.u(zeros, 0).u(zeros + 1, value + 1)
     }
 
-    /// `se(v)`
-    pub fn signed(&mut self, value: i32) -> &mut Self {
-        self.unsigned(2 * value.unsigned_abs() - u32::from(value > 0))
+    /// A signed Exp-Golomb code.
+    pub fn se(&mut self, value: i32) -> &mut Self {
+        self.ue(2 * value.unsigned_abs() - u32::from(value > 0))
     }
 
     /// Ends the payload, and adds it to a stream.
@@ -62,7 +63,8 @@ impl Bits {
 pub fn write_nal(kind: Nal, payload: &[u8], stream: &mut Vec<u8>) {
     stream.reserve(5 + payload.len() + payload.len() / 256);
     stream.extend([0, 0, 0, 1, kind as u8]);
-    let (mut copied, mut last) = (0, 2);
+    let mut copied = 0;
+    let mut last = 2;
     // `last` is the third of three bytes. Above 3, it also rules out the next two places.
     while let Some(&byte) = payload.get(last) {
         if byte > 3 {
@@ -70,7 +72,8 @@ pub fn write_nal(kind: Nal, payload: &[u8], stream: &mut Vec<u8>) {
         } else if payload[last - 2..last] == [0, 0] {
             stream.extend(&payload[copied..last]);
             stream.push(3);
-            (copied, last) = (last, last + 2);
+            copied = last;
+            last += 2;
         } else {
             last += 1;
         }
@@ -85,7 +88,7 @@ mod tests {
     #[test]
     fn numbers_get_the_standards_codes() {
         let mut bits = Bits::default();
-        bits.unsigned(0).unsigned(3).signed(1).signed(-2).fixed(3, 0b1101);
+        bits.ue(0).ue(3).se(1).se(-2).u(3, 0b1101);
         assert_eq!((bits.bytes(), bits.count()), (&[0b1001_0001, 0b0001_0110, 0b1000_0000][..], 17));
     }
 
@@ -94,7 +97,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..1000 {
             let payload: Vec<u8> = (0..random.usize(..20)).map(|_| [0, 0, 0, 1, 3, 4][random.usize(..6)]).collect();
-            let mut plain = vec![0, 0, 0, 1, Nal::Slice as u8];
+            let mut plain = vec![0, 0, 0, 1, Nal::ReferenceSlice as u8];
             for &byte in &payload {
                 if plain.ends_with(&[0, 0]) && byte <= 3 {
                     plain.push(3);
@@ -102,7 +105,7 @@ mod tests {
                 plain.push(byte);
             }
             let mut stream = Vec::new();
-            write_nal(Nal::Slice, &payload, &mut stream);
+            write_nal(Nal::ReferenceSlice, &payload, &mut stream);
             assert_eq!(stream, plain);
         }
     }

@@ -1,14 +1,17 @@
 // Joins the macroblocks' bits into one slice (7.3.4), in the host's memory.
 #pragma once
 
-#include "entropy.cuh"
+#include "macroblock.cuh"
 
 // Gives each coded macroblock its place, after the count of those skipped before it. One warp does it all, and a lane
 // takes a few macroblocks at a time.
-INLINE void place(const Job& job, int, Nothing&) {
+INLINE void place(const CavlcJob& job, int, Nothing&) {
     constexpr int SHARE = 8;
-    const int total = job.columns * job.rows;
-    int position = job.header_bits, pieces = 0, previous = -1;
+    const int total = job.macroblock_count();
+    const bool is_i = job.type == I_SLICE;
+    int position = job.header_bits;
+    int pieces = 0;
+    int previous = -1;
 
     struct Share {
         int lengths[SHARE];
@@ -21,14 +24,19 @@ INLINE void place(const Job& job, int, Nothing&) {
     // Lays out a share from `start`, after the coded macroblock `before`. Returns where it ends.
     const auto walk = [&](const Share& share, int first, int before, int start, auto visit) {
         UNROLL for (int i = 0; i < SHARE; i++) {
-            const int length = share.lengths[i], run = first + i - before - 1;
+            const int length = share.lengths[i];
+            const int run = first + i - before - 1;
             if (!length) continue;
-            Piece piece = {job.keyframe ? 0u : run + 1, start + (job.keyframe ? 0 : unsigned_bits(run)), 0, first + i};
+            Piece piece = {is_i ? 0u : run + 1, start + (is_i ? 0 : unsigned_bits(run)), 0, first + i};
             // I_PCM's type takes 9 bits, and its samples start on a byte.
-            if (length & RAW) piece.head = piece.head << 9 | (job.keyframe ? 26 : 31), piece.head_end += 9;
+            if (length & RAW) {
+                piece.head = piece.head << 9 | (is_i ? 26 : 31);
+                piece.head_end += 9;
+            }
             piece.end = length & RAW ? (piece.head_end + 7) / 8 * 8 + RAW_BITS : piece.head_end + length;
             visit(piece);
-            start = piece.end, before = first + i;
+            start = piece.end;
+            before = first + i;
         }
         return start;
     };
@@ -40,9 +48,13 @@ INLINE void place(const Job& job, int, Nothing&) {
         const auto first = [&](int lane) { return base + SHARE * lane; };
         PerLane<int> counts, lasts, marks;
         each_lane([&](int lane) {
-            counts[lane] = marks[lane] = 0, lasts[lane] = -1;
+            counts[lane] = 0;
+            marks[lane] = 0;
+            lasts[lane] = -1;
             UNROLL for (int i = 0; i < SHARE; i++) {
-                if (shares[lane].lengths[i]) counts[lane]++, lasts[lane] = first(lane) + i;
+                if (!shares[lane].lengths[i]) continue;
+                counts[lane]++;
+                lasts[lane] = first(lane) + i;
                 marks[lane] |= shares[lane].lengths[i];
             }
         });
@@ -55,7 +67,8 @@ INLINE void place(const Job& job, int, Nothing&) {
         };
 
         const auto lengths = per_lane([&](int lane) { return end_from(lane, 0); });
-        const auto sums = running_sum(lengths), piece_sums = running_sum(counts);
+        const auto sums = running_sum(lengths);
+        const auto piece_sums = running_sum(counts);
         auto starts = per_lane([&](int lane) { return position + sums[lane] - lengths[lane]; });
         position += from_lane(sums, 31);
         // The length of a share with I_PCM in it depends on where it starts, so those are put right one by one.
@@ -76,12 +89,14 @@ INLINE void place(const Job& job, int, Nothing&) {
     }
 
     // The last piece is any skips that are left, and the bit that ends the slice.
-    const int run = total - 1 - previous, end = position + (run ? unsigned_bits(run) : 0) + 1;
+    const int run = total - 1 - previous;
+    const int end = position + (run ? unsigned_bits(run) : 0) + 1;
     each_lane([&](int lane) {
         if (lane) return;
         job.pieces[pieces] = {run ? 2u * (run + 1) + 1 : 1u, end, end, -1};
-        job.counters[0] = {0, 0, pieces + 1, end};
-        job.slice[0] = end;
+        job.counters[0].pieces = pieces + 1;
+        job.counters[0].bits = end;
+        job.status[0] = {(end + 7) / 8, 0, {}};
     });
 }
 
@@ -91,7 +106,7 @@ INLINE u32 shifted(u32 word, int offset) {
 }
 
 // A lane gathers a word of the slice from the pieces that touch it, so that whole lines cross the bus, and only once.
-INLINE void pack(const Job& job, int warp, Nothing&) {
+INLINE void pack(const CavlcJob& job, int warp, Nothing&) {
     const Counters counters = job.counters[0];
     each_lane([&](int lane) {
         for (int at = 32 * (32 * warp + lane); at < counters.bits; at += 32 * 32 * job.warps) {
@@ -107,15 +122,17 @@ INLINE void pack(const Job& job, int warp, Nothing&) {
             u32 word = 0;
             for (int end = at; end < at + 32 && index < counters.pieces; index++) {
                 const Piece piece = job.pieces[index];
-                end = piece.end, word |= shifted(piece.head, piece.head_end - 32 - at);
+                end = piece.end;
+                word |= shifted(piece.head, piece.head_end - 32 - at);
                 if (piece.macroblock < 0) break;
-                const int length = job.lengths[piece.macroblock] % RAW, start = end - length,
-                          first = max(at - start, 0) / 32;
+                const int length = job.lengths[piece.macroblock] % RAW;
+                const int start = end - length;
+                const int first = max(at - start, 0) / 32;
                 for (int i = first; i < first + 2 && 32 * i < length; i++) {
                     word |= shifted(job.slots[piece.macroblock * SLOT_WORDS + i], start + 32 * i - at);
                 }
             }
-            job.slice[1 + at / 32] = byte_swapped(word);
+            job.data[at / 32] = byte_swapped(word);
         }
     });
 }

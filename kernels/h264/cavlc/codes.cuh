@@ -1,7 +1,7 @@
 // The variable-length codes of CAVLC, as the standard prints them.
 #pragma once
 
-#include "job.cuh"
+#include "../common.cuh"
 
 // A code's length times 256, plus its value.
 using Code = u16;

@@ -1,11 +1,8 @@
-// Codes one block of levels (9.2). The same source writes the bits, and counts them for the choices made before.
+// Codes one block of levels (9.2). The same source counts the bits, and writes them.
 #pragma once
 
-#include "blocks.cuh"
+#include "../cost.cuh"
 #include "codes.cuh"
-
-// The Baseline profile has no code for much more.
-constexpr int MAX_LEVEL = 2047;
 
 struct BitCounter {
     int bits;
@@ -34,7 +31,7 @@ template <class Sink> INLINE void put_signed(Sink& sink, int value) {
 }
 
 // What a block's codes depend on, beside its levels.
-struct Context {
+struct CavlcContext {
     // 1 if its DC is coded apart.
     int first;
     // 16 levels, 15, or the 4 of chroma DC.
@@ -42,14 +39,14 @@ struct Context {
     int table;
 
     // A count is negative if that neighbour is outside the picture.
-    INLINE static Context of(int first, int left_count, int above_count) {
+    INLINE static CavlcContext of(int first, int left_count, int above_count) {
         const int nearby = left_count < 0    ? above_count
                            : above_count < 0 ? left_count
                                              : (left_count + above_count + 1) / 2;
         return {first, 16 - first, (nearby >= 2) + (nearby >= 4) + (nearby >= 8)};
     }
 
-    INLINE static Context of_chroma_dc() { return {0, 4, 4}; }
+    INLINE static CavlcContext of_chroma_dc() { return {0, 4, 4}; }
 };
 
 // 9.2.2.1, backwards.
@@ -65,42 +62,43 @@ template <class Sink> INLINE void put_level(Sink& sink, int code, int suffix_bit
 }
 
 // `present` has a bit for each level that is not 0.
-template <class Sink>
-INLINE void put_block(Sink& sink, const Codes& codes, Context context, const s16* levels, u32 present) {
+template <class Sink> INLINE void put_block(Sink& sink, CavlcContext context, const s16* levels, u32 present) {
     const int count = count_ones(present);
     u32 rest = present;
-    int ones = 0, signs = 0;
+    int ones = 0;
+    int signs = 0;
     NO_UNROLL for (; rest && ones < 3; ones++) {
-        const int place = top_bit(rest), level = levels[place];
+        const int place = top_bit(rest);
+        const int level = levels[place];
         if (abs(level) != 1) break;
-        signs = 2 * signs + (level < 0), rest ^= 1 << place;
+        signs = 2 * signs + (level < 0);
+        rest ^= 1 << place;
     }
-    put_code(sink, codes.tokens[context.table][count][ones]);
+    put_code(sink, CODES.tokens[context.table][count][ones]);
     if (!count) return;
     sink.put(signs, ones);
 
     // The first of the other levels can't be ±1, unless there were three.
-    int suffix_bits = count > 10 && ones < 3, known = ones < 3 ? 2 : 0;
+    int suffix_bits = count > 10 && ones < 3;
+    int known = ones < 3 ? 2 : 0;
     NO_UNROLL while (rest) {
-        const int place = top_bit(rest), level = levels[place];
+        const int place = top_bit(rest);
+        const int level = levels[place];
         put_level(sink, 2 * abs(level) - 2 + (level < 0) - known, suffix_bits);
         suffix_bits = max(suffix_bits, 1);
         suffix_bits += suffix_bits < 6 && abs(level) > 3 << (suffix_bits - 1);
-        rest ^= 1 << place, known = 0;
+        rest ^= 1 << place;
+        known = 0;
     }
 
     if (count == context.size) return;
-    int place = top_bit(present), zeros = place + 1 - context.first - count;
-    put_code(sink, codes.zeros[count - 1 + (context.size == 4 ? 15 : 0)][zeros]);
+    int place = top_bit(present);
+    int zeros = place + 1 - context.first - count;
+    put_code(sink, CODES.zeros[count - 1 + (context.size == 4 ? 15 : 0)][zeros]);
     NO_UNROLL for (rest = present ^ 1 << place; rest && zeros; rest ^= 1 << place) {
         const int run = place - 1 - top_bit(rest);
-        put_code(sink, codes.runs[min(zeros, 7) - 1][run]);
-        zeros -= run, place -= run + 1;
+        put_code(sink, CODES.runs[min(zeros, 7) - 1][run]);
+        zeros -= run;
+        place -= run + 1;
     }
-}
-
-INLINE int block_bits(const Codes& codes, Context context, const s16* levels, u32 present) {
-    BitCounter counter = {0};
-    put_block(counter, codes, context, levels, present);
-    return counter.bits;
 }

@@ -1,0 +1,288 @@
+//! Codes one mini-GOP at a time, in a queue of its own. Each kernel takes all the pictures of a layer at once.
+
+#![allow(unsafe_code)]
+
+use super::abi::{self, CONTEXTS, Kernel, PictureJob, QP_UNIT, Span};
+use super::config::Config;
+use super::device::{Allocation, Arena, Device, Marker, Queue};
+use super::effort::Effort;
+use super::gop::{GopPicture, PictureType, layers};
+use super::headers::{Bits, PredWeightTable, SliceHeader};
+use super::lookahead::Source;
+use super::reference::{self, Reference};
+use super::slice_writer::SliceWriter;
+use crate::error::Result;
+
+/// CABAC's buffers start with room for so many bins in each macroblock, for an anchor and for a B picture.
+const ANCHOR_BINS: usize = 256;
+const B_BINS: usize = 48;
+/// As in `kernels/h264/deblock.cuh`.
+const DEBLOCK_ROWS: u32 = 6;
+
+/// A picture that is ready to be coded.
+pub struct Task {
+    pub picture: GopPicture,
+    pub source: Source,
+    pub base_qp: f64,
+    pub header: SliceHeader,
+    /// The header as it is written.
+    pub header_bits: Bits,
+}
+
+/// The anchors on either side of a mini-GOP.
+#[derive(Clone)]
+pub struct Anchors {
+    pub previous: Reference,
+    /// It passes once the previous one is reconstructed.
+    pub previous_ready: Marker,
+    pub own: Reference,
+}
+
+/// What one picture needs while it is coded.
+struct Scratch {
+    rebuilt: Span,
+    /// For the even passes of the search, and the odd.
+    fields: [Span; 2],
+    decided: Span,
+    done: Span,
+    macroblocks: Span,
+    /// Until there are levels, it holds what the search found.
+    levels: Span,
+    edges: Span,
+    lengths: Span,
+    row_summaries: Span,
+    counters: Span,
+    costs: Span,
+}
+
+struct Buffers {
+    /// For each position in a mini-GOP.
+    scratches: Vec<Scratch>,
+    b_references: Vec<Reference>,
+    /// What went through CABAC's contexts in each of the [kinds](kind_of) of picture.
+    histories: [Span; 4],
+}
+
+impl Buffers {
+    fn new(config: &Config, arena: &mut Arena) -> Self {
+        let macroblocks = config.extent.macroblocks() as usize;
+        let scratch = |_| Scratch {
+            rebuilt: arena.take(384 * macroblocks),
+            fields: [(); 2].map(|()| arena.take(8 * macroblocks)),
+            decided: arena.take(16 * macroblocks),
+            done: arena.take(4 * macroblocks),
+            macroblocks: arena.take(128 * macroblocks),
+            levels: arena.take(27 * 32 * macroblocks),
+            edges: arena.take(32 * macroblocks),
+            lengths: arena.take(4 * macroblocks),
+            row_summaries: arena.take(8 * config.extent.rows as usize),
+            counters: arena.take(32),
+            costs: arena.take(4096),
+        };
+        let structure = config.structure;
+        let b_references = if config.reconstructs_all { structure.length - 1 } else { structure.b_references };
+        Self {
+            scratches: (0..structure.length).map(scratch).collect(),
+            b_references: (0..b_references).map(|_| Reference::new(arena, config.extent)).collect(),
+            histories: [(); 4].map(|()| arena.take(8 * CONTEXTS)),
+        }
+    }
+}
+
+/// Pictures of one kind have like statistics.
+fn kind_of(picture: &GopPicture) -> usize {
+    match picture.picture_type {
+        PictureType::Idr => 0,
+        PictureType::P => 1,
+        PictureType::B => 2 + usize::from(picture.is_reference),
+    }
+}
+
+pub struct Coder {
+    // The order matters: the queue finishes its work before the memory goes.
+    queue: Box<dyn Queue>,
+    _memory: Allocation,
+    buffers: Buffers,
+    writers: Vec<SliceWriter>,
+    anchor_ready: Marker,
+    done: Marker,
+    config: Config,
+    /// Where each picture of the latest mini-GOP is reconstructed, if it is.
+    reconstructions: Vec<Option<Reference>>,
+}
+
+impl Coder {
+    pub fn new(device: &dyn Device, config: Config) -> Result<Self> {
+        let queue = device.queue()?;
+        let (memory, buffers) = Allocation::new(device, &*queue, |arena, _| Buffers::new(&config, arena))?;
+        let writer =
+            |position| SliceWriter::new(device, &*queue, &config, if position == 0 { ANCHOR_BINS } else { B_BINS });
+        let writers = (0..config.structure.length).map(writer).collect::<Result<_>>()?;
+        Ok(Self {
+            queue,
+            _memory: memory,
+            buffers,
+            writers,
+            anchor_ready: device.marker()?,
+            done: device.marker()?,
+            config,
+            reconstructions: Vec::new(),
+        })
+    }
+
+    /// It passes once the latest mini-GOP's anchor is reconstructed.
+    pub fn anchor_ready(&self) -> &Marker {
+        &self.anchor_ready
+    }
+
+    pub fn is_done(&self) -> Result<bool> {
+        self.done.has_passed()
+    }
+
+    /// Queues all the work for a mini-GOP. The one before must have been collected.
+    ///
+    /// # Safety
+    ///
+    /// Until this one is collected or the coder is dropped, the sources and the anchors must stay allocated, nothing
+    /// else may write to them, and nothing may read its own anchor before [`anchor_ready`](Self::anchor_ready).
+    pub unsafe fn start(&mut self, tasks: &[Task], anchors: &Anchors) -> Result<()> {
+        let pictures: Vec<_> = tasks.iter().map(|task| task.picture).collect();
+        let mut spare = self.buffers.b_references.iter().copied();
+        let reconstruction = |picture: &GopPicture| match picture.layer {
+            0 => Some(anchors.own),
+            _ if picture.is_reference || self.config.reconstructs_all => spare.next(),
+            _ => None,
+        };
+        self.reconstructions = pictures.iter().map(reconstruction).collect();
+        let jobs: Vec<_> = (0..tasks.len()).map(|position| self.job(tasks, position, anchors.previous)).collect();
+
+        self.launch(abi::BEGIN, &jobs, self.config.extent.rows)?;
+        if pictures[0].picture_type != PictureType::Idr {
+            self.queue.wait_for(&anchors.previous_ready)?;
+        }
+        for positions in layers(&pictures) {
+            self.code_layer(&jobs, &positions)?;
+            if positions == [0] {
+                self.queue.record(&self.anchor_ready)?;
+            }
+        }
+
+        for (position, task) in tasks.iter().enumerate() {
+            let is_first_of_kind =
+                pictures[..position].iter().all(|earlier| kind_of(earlier) != kind_of(&task.picture));
+            let lengths = self.buffers.scratches[position].lengths;
+            self.writers[position].aim_at(&jobs[position], lengths, &task.header_bits, is_first_of_kind);
+        }
+        // SAFETY: the writers and the scratch are this coder's, and outlast its queue. The caller vouches for the rest.
+        unsafe { SliceWriter::launch(&*self.queue, &self.writers[..tasks.len()]) }?;
+        self.queue.record(&self.done)
+    }
+
+    /// Waits for the mini-GOP that was started with these tasks, and returns each picture's NAL unit.
+    pub fn collect(&mut self, device: &dyn Device, tasks: &[Task]) -> Result<Vec<Vec<u8>>> {
+        self.done.wait()?;
+        let collect = |(writer, task): (&mut SliceWriter, &Task)| {
+            let mut stream = Vec::new();
+            // SAFETY: nothing has been started since, and `start`'s caller vouches for the sources until this returns.
+            unsafe { writer.collect(device, &*self.queue, task.header.nal(), &task.header_bits, &mut stream) }?;
+            Ok(stream)
+        };
+        self.writers.iter_mut().zip(tasks).map(collect).collect()
+    }
+
+    /// What a decoder makes of each reconstructed picture of the mini-GOP that was just collected, as I420.
+    pub fn reconstructions(&self) -> Result<Vec<Vec<u8>>> {
+        let read = |reference: &Reference| {
+            // SAFETY: it is this coder's memory or its latest anchor, which nothing writes until it starts again.
+            let samples = unsafe { self.queue.read(reference.samples) }?;
+            Ok(reference::to_i420(&samples, self.config.size))
+        };
+        self.reconstructions.iter().flatten().map(read).collect()
+    }
+
+    fn job(&self, tasks: &[Task], position: usize, previous_anchor: Reference) -> PictureJob {
+        let Task { picture, source, base_qp, header, .. } = &tasks[position];
+        let scratch = &self.buffers.scratches[position];
+        let reference = |index: i64| match tasks.iter().position(|task| task.picture.index == index) {
+            Some(position) => self.reconstructions[position].expect("there is room for every reference"),
+            None => previous_anchor,
+        };
+        let references = picture.lists.map(|index| index.map(reference).unwrap_or_default());
+        let own = self.reconstructions[position];
+        let effort = Effort::of(&self.config, picture);
+        PictureJob {
+            launch: self.config.launch(),
+            source: source.samples,
+            rebuilt: scratch.rebuilt,
+            analysis: source.analysis,
+            references: references.map(|reference| reference.samples),
+            reconstruction: own.unwrap_or_default().samples,
+            col_zero: references[1].col_zero,
+            own_col_zero: own.unwrap_or_default().col_zero,
+            field_before: source.motion,
+            field: scratch.fields[0],
+            found: scratch.levels,
+            decided: scratch.decided,
+            done: scratch.done,
+            macroblocks: scratch.macroblocks,
+            levels: scratch.levels,
+            edges: scratch.edges,
+            row_summaries: scratch.row_summaries,
+            counters: scratch.counters,
+            history: self.buffers.histories[kind_of(picture)],
+            costs: scratch.costs,
+            slice_type: picture.picture_type.slice_type(),
+            is_high: self.config.is_high().into(),
+            base_qp: (base_qp * QP_UNIT) as i32,
+            slice_qp: header.slice_qp.into(),
+            reach: self.config.level.reach(),
+            distances: picture.distances(),
+            l1_weight: picture.l1_weight(),
+            weight_shift: header.pred_weight_table.map_or(0, |_| PredWeightTable::LOG2_DENOM),
+            weights: header
+                .pred_weight_table
+                .map_or([[0; 2]; 3], |table| table.0.map(|weight| [weight.scale, weight.offset])),
+            pass: 0,
+            passes_left: effort.passes - 1,
+            is_reference: own.is_some().into(),
+            effort,
+        }
+    }
+
+    fn code_layer(&self, all_jobs: &[PictureJob], positions: &[usize]) -> Result<()> {
+        let extent = self.config.extent;
+        let macroblocks = extent.macroblocks();
+        let mut jobs: Vec<_> = positions.iter().map(|&position| all_jobs[position]).collect();
+        let is_intra = jobs[0].slice_type == PictureType::Idr.slice_type();
+        if !is_intra {
+            self.launch(abi::SEARCH, &jobs, macroblocks)?;
+            while jobs[0].passes_left > 0 {
+                for (job, &position) in jobs.iter_mut().zip(positions) {
+                    job.pass += 1;
+                    job.passes_left -= 1;
+                    job.field_before = job.field;
+                    job.field = self.buffers.scratches[position].fields[job.pass as usize % 2];
+                }
+                self.launch(abi::SEARCH, &jobs, macroblocks)?;
+            }
+            self.launch(abi::DECIDE, &jobs, extent.rows)?;
+            self.launch(abi::INTER, &jobs, macroblocks)?;
+        }
+        if is_intra || jobs.iter().any(|job| job.effort.intra_depth > 0) {
+            // Its warps go on until the work is done. In an I picture, more than a wavefront's worth would only wait.
+            let warps = if is_intra { extent.rows.min(extent.columns / 2) + 8 } else { 192 };
+            self.launch(abi::INTRA, &jobs, macroblocks.min(warps))?;
+        }
+        self.launch(abi::SYNTAX, &jobs, macroblocks)?;
+
+        jobs.retain(|job| job.is_reference != 0);
+        self.launch(abi::DEBLOCK, &jobs, 2 * (extent.columns / 2 + 1) * (extent.rows / DEBLOCK_ROWS + 1))?;
+        self.launch(abi::INTERPOLATE, &jobs, extent.with_margin().iter().product::<usize>().div_ceil(32 * 16) as u32)
+    }
+
+    fn launch(&self, kernel: Kernel<PictureJob>, jobs: &[PictureJob], warps: u32) -> Result<()> {
+        // SAFETY: only `start` gets here. The spans are of this coder's memory, which outlasts its queue, or are those
+        // for which the caller of `start` vouches. Jobs that run together write to no span in common.
+        unsafe { self.queue.launch(kernel, jobs, |_| warps) }
+    }
+}

@@ -1,0 +1,141 @@
+//! How hard each preset tries, for each kind of picture. Those that more others depend on get more.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::config::Config;
+use super::gop::{GopPicture, PictureType};
+use crate::config::Preset;
+
+/// More bits than any macroblock costs.
+const NEVER: u32 = 1 << 20;
+/// With low latency, so long a chain of intra macroblocks takes about half a millisecond.
+const LOW_LATENCY_INTRA_DEPTH: u32 = 10;
+
+/// It mirrors the struct in `kernels/h264/job.cuh`. A field that ends in `_bits` is a macroblock's cost, with its
+/// distortion counted in bits too.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Effort {
+    /// How many times the search goes over the picture.
+    pub passes: u32,
+    /// How many known vectors it tries. From the best it walks downhill, in steps of so many quarter samples at first,
+    /// for so many rounds at each size of step, and if `diagonals` is 1 also across corners.
+    seeds: u32,
+    first_step: u32,
+    rounds: u32,
+    diagonals: u32,
+    /// 1 if chroma counts in the costs of motion.
+    chroma: u32,
+    /// Above this, all the seeds are tried, and the walk goes further.
+    hard_bits: u32,
+    /// Below this, a B macroblock takes the guessed vectors with no search.
+    settle_bits: u32,
+    /// How many of a bi-prediction's two vectors are chosen again beside the other, and with what step.
+    bi_stages: u32,
+    bi_step: u32,
+    /// Above this, partitions are searched, with so many rounds.
+    split_bits: u32,
+    split_rounds: u32,
+    /// Above this, intra prediction is tried, in chains of at most so many macroblocks that touch.
+    intra_bits: u32,
+    pub intra_depth: u32,
+    /// Above this, an intra macroblock tries 4×4 blocks.
+    intra_4x4_bits: u32,
+    /// Below this, a macroblock that can be skipped is, with no transform.
+    skip_bits: u32,
+}
+
+const FAST_B: Effort = Effort {
+    passes: 1,
+    seeds: 2,
+    first_step: 0,
+    rounds: 1,
+    diagonals: 0,
+    chroma: 0,
+    hard_bits: 300,
+    settle_bits: 160,
+    bi_stages: 1,
+    bi_step: 0,
+    split_bits: 500,
+    split_rounds: 1,
+    intra_bits: NEVER,
+    intra_depth: 0,
+    intra_4x4_bits: NEVER,
+    skip_bits: 40,
+};
+const FAST_B_REFERENCE: Effort = Effort { first_step: 1, settle_bits: 100, skip_bits: 24, ..FAST_B };
+const FAST_P: Effort = Effort {
+    seeds: 4,
+    first_step: 2,
+    chroma: 1,
+    split_bits: 600,
+    intra_bits: 60,
+    intra_depth: 3,
+    skip_bits: 8,
+    ..FAST_B
+};
+
+const BALANCED_B: Effort =
+    Effort { seeds: 4, first_step: 1, settle_bits: 48, split_bits: 200, skip_bits: 24, ..FAST_B };
+const BALANCED_B_REFERENCE: Effort = Effort { chroma: 1, settle_bits: 32, bi_step: 1, skip_bits: 12, ..BALANCED_B };
+const BALANCED_P: Effort = Effort {
+    passes: 2,
+    seeds: 6,
+    rounds: 2,
+    split_bits: 60,
+    split_rounds: 2,
+    intra_bits: 32,
+    intra_depth: 8,
+    intra_4x4_bits: 300,
+    skip_bits: 0,
+    ..FAST_P
+};
+
+const BEST_B: Effort =
+    Effort { passes: 2, seeds: 6, settle_bits: 24, split_bits: 120, skip_bits: 8, ..BALANCED_B_REFERENCE };
+const BEST_B_REFERENCE: Effort = Effort {
+    seeds: 8,
+    first_step: 2,
+    rounds: 2,
+    settle_bits: 16,
+    bi_stages: 2,
+    split_bits: 70,
+    split_rounds: 2,
+    intra_bits: 80,
+    intra_depth: 8,
+    intra_4x4_bits: 200,
+    skip_bits: 0,
+    ..BEST_B
+};
+const BEST_P: Effort = Effort {
+    passes: 3,
+    first_step: 4,
+    rounds: 6,
+    diagonals: 1,
+    split_bits: 40,
+    intra_bits: 16,
+    intra_depth: 32,
+    intra_4x4_bits: 120,
+    ..BEST_B_REFERENCE
+};
+
+impl Effort {
+    /// The pictures of one layer have the same number of passes.
+    pub fn of(config: &Config, picture: &GopPicture) -> Self {
+        let (idr_4x4_bits, p, b_reference, b) = match config.preset {
+            Preset::Fast => (500, FAST_P, FAST_B_REFERENCE, FAST_B),
+            Preset::Balanced => (160, BALANCED_P, BALANCED_B_REFERENCE, BALANCED_B),
+            Preset::Best => (80, BEST_P, BEST_B_REFERENCE, BEST_B),
+        };
+        match picture.picture_type {
+            // Baseline has no 8×8 blocks to stand in for the small ones.
+            PictureType::Idr => Self { intra_4x4_bits: if config.is_high() { idr_4x4_bits } else { 60 }, ..p },
+            PictureType::P if config.is_low_latency => {
+                Self { intra_depth: p.intra_depth.min(LOW_LATENCY_INTRA_DEPTH), intra_4x4_bits: NEVER, ..p }
+            }
+            PictureType::P => p,
+            PictureType::B if picture.is_reference => b_reference,
+            PictureType::B => b,
+        }
+    }
+}
