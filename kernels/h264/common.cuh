@@ -56,7 +56,7 @@ INLINE int log2_of(u32 value) {
     return UNIT * whole + part + log_bulge(part);
 }
 
-// `value` × 2^`exponent`, for exponents from −16 to 16.
+// `value` × 2^`exponent`, for exponents from −24 to 24.
 INLINE int times_exp2(int value, int exponent) {
     const int part = exponent & 255;
     return u64(value) * (UNIT + part - log_bulge(part)) << 16 >> (24 - (exponent >> 8));

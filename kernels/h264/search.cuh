@@ -355,9 +355,12 @@ INLINE void search(const PictureJob& job, int warp, SearchMemory& memory) {
         if (shape == SHAPE_16X8) break;
     }
 
-    // The lookahead has a fair idea of where intra prediction stands no chance.
+    // The lookahead has a fair idea of where intra prediction stands no chance, except in flat areas, where what
+    // matters is the change of brightness that it overlooks.
+    constexpr int FLAT = 160;
     const Analysis& analysis = job.analysis[spot.index];
-    const bool is_hopeless = job.preset != BEST && 4 * analysis.inter_cost < 3 * analysis.intra_cost;
+    const bool is_hopeless =
+        job.preset != BEST && analysis.intra_cost > FLAT && 4 * analysis.inter_cost < 3 * analysis.intra_cost;
     if (whole_cost / prices.bit < job.effort.intra_bits || is_hopeless) return;
     const int intra_cost = estimate_intra(search, memory, whole_cost);
     once([&] { job.found[spot.index].intra_cost = intra_cost; });

@@ -3,7 +3,7 @@
 
 #include "cabac/contexts.cuh"
 
-// The start of the host's buffer. The slice data follows it.
+// What the host learns of a slice, beside its data.
 struct SliceStatus {
     int bytes;
     // If there are more bins than the buffers hold, nothing is coded. The host then makes room, and tries again.

@@ -101,9 +101,10 @@ INLINE void syntax(const PictureJob& job, int warp, Nothing&) {
     const Spot spot = spot_of(job, warp);
     Macroblock& macroblock = job.macroblocks[spot.index];
     if (macroblock.kind == INTER) settle_motion(job, spot);
-    const int before = predicted_qp(job, spot);
+    // Only the deblocking filter cares about the QP of a macroblock that states none.
+    const int before = job.is_reference || macroblock.states_qp() ? predicted_qp(job, spot) : 0;
     const int qp = macroblock.states_qp() ? macroblock.qp : before;
-    const int col_zero = col_zero_of(macroblock);
+    const int col_zero = job.is_reference ? col_zero_of(macroblock) : 0;
     each_lane([&](int lane) {
         if (job.is_reference) job.edges[32 * spot.index + lane] = edge_strength(job, spot, lane);
         if (lane < 8 && macroblock.kind != INTER) macroblock.mvds[lane / 4][lane % 4] = 0;

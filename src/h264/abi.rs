@@ -107,6 +107,13 @@ pub struct Span {
     pub bytes: u64,
 }
 
+impl Span {
+    pub fn split_at(self, bytes: usize) -> (Self, Self) {
+        let bytes = bytes as u64;
+        (Self { address: self.address, bytes }, Self { address: self.address + bytes, bytes: self.bytes - bytes })
+    }
+}
+
 /// What every job begins with.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -190,7 +197,7 @@ pub struct PropagateJob {
     pub is_keyframe: u32,
     pub l1_weight: u32,
     pub unseen: u32,
-    pub adapts: u32,
+    pub strength: u32,
     pub qp: u32,
 }
 

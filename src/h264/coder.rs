@@ -14,8 +14,11 @@ use super::slice_writer::SliceWriter;
 use crate::error::Result;
 
 /// CABAC's buffers start with room for so many bins in each macroblock, for an anchor and for a B picture.
-const ANCHOR_BINS: usize = 256;
-const B_BINS: usize = 48;
+const ANCHOR_BINS: usize = 512;
+const B_BINS: usize = 96;
+/// For each macroblock.
+const SAMPLE_BYTES: usize = 384;
+const LEVEL_BYTES: usize = 27 * 32;
 /// As in `kernels/h264/deblock.cuh`.
 const DEBLOCK_ROWS: u32 = 6;
 
@@ -24,6 +27,7 @@ pub struct Task {
     pub picture: GopPicture,
     pub source: Source,
     pub base_qp: f64,
+    pub effort: Effort,
     pub header: SliceHeader,
     /// The header as it is written.
     pub header_bits: Bits,
@@ -40,14 +44,13 @@ pub struct Anchors {
 
 /// What one picture needs while it is coded.
 struct Scratch {
-    rebuilt: Span,
+    /// The unfiltered reconstruction, and the levels. They lie together, as CABAC takes over both.
+    samples_and_levels: Span,
     /// For the even passes of the search, and the odd.
     fields: [Span; 2],
     decided: Span,
     done: Span,
     macroblocks: Span,
-    /// Until there are levels, it holds what the search found.
-    levels: Span,
     edges: Span,
     lengths: Span,
     row_summaries: Span,
@@ -67,12 +70,11 @@ impl Buffers {
     fn new(config: &Config, arena: &mut Arena) -> Self {
         let macroblocks = config.extent.macroblocks() as usize;
         let scratch = |_| Scratch {
-            rebuilt: arena.take(384 * macroblocks),
+            samples_and_levels: arena.take((SAMPLE_BYTES + LEVEL_BYTES) * macroblocks),
             fields: [(); 2].map(|()| arena.take(8 * macroblocks)),
             decided: arena.take(16 * macroblocks),
             done: arena.take(4 * macroblocks),
             macroblocks: arena.take(128 * macroblocks),
-            levels: arena.take(27 * 32 * macroblocks),
             edges: arena.take(32 * macroblocks),
             lengths: arena.take(4 * macroblocks),
             row_summaries: arena.take(8 * config.extent.rows as usize),
@@ -115,9 +117,11 @@ impl Coder {
     pub fn new(device: &dyn Device, config: Config) -> Result<Self> {
         let queue = device.queue()?;
         let (memory, buffers) = Allocation::new(device, &*queue, |arena, _| Buffers::new(&config, arena))?;
-        let writer =
-            |position| SliceWriter::new(device, &*queue, &config, if position == 0 { ANCHOR_BINS } else { B_BINS });
-        let writers = (0..config.structure.length).map(writer).collect::<Result<_>>()?;
+        let writer = |(position, scratch): (usize, &Scratch)| {
+            let bins_each = if position == 0 { ANCHOR_BINS } else { B_BINS };
+            SliceWriter::new(device, &*queue, &config, bins_each, scratch.samples_and_levels)
+        };
+        let writers = buffers.scratches.iter().enumerate().map(writer).collect::<Result<_>>()?;
         Ok(Self {
             queue,
             _memory: memory,
@@ -201,7 +205,7 @@ impl Coder {
     }
 
     fn job(&self, tasks: &[Task], position: usize, previous_anchor: Reference) -> PictureJob {
-        let Task { picture, source, base_qp, header, .. } = &tasks[position];
+        let Task { picture, source, base_qp, effort, header, .. } = &tasks[position];
         let scratch = &self.buffers.scratches[position];
         let reference = |index: i64| match tasks.iter().position(|task| task.picture.index == index) {
             Some(position) => self.reconstructions[position].expect("there is room for every reference"),
@@ -209,11 +213,12 @@ impl Coder {
         };
         let references = picture.lists.map(|index| index.map(reference).unwrap_or_default());
         let own = self.reconstructions[position];
-        let effort = Effort::of(&self.config, picture);
+        let (rebuilt, levels) =
+            scratch.samples_and_levels.split_at(SAMPLE_BYTES * self.config.extent.macroblocks() as usize);
         PictureJob {
             launch: self.config.launch(),
             source: source.samples,
-            rebuilt: scratch.rebuilt,
+            rebuilt,
             analysis: source.analysis,
             references: references.map(|reference| reference.samples),
             reconstruction: own.unwrap_or_default().samples,
@@ -221,11 +226,12 @@ impl Coder {
             own_col_zero: own.unwrap_or_default().col_zero,
             field_before: source.motion,
             field: scratch.fields[0],
-            found: scratch.levels,
+            // It is read before there are any levels.
+            found: levels,
             decided: scratch.decided,
             done: scratch.done,
             macroblocks: scratch.macroblocks,
-            levels: scratch.levels,
+            levels,
             edges: scratch.edges,
             row_summaries: scratch.row_summaries,
             counters: scratch.counters,
@@ -245,7 +251,7 @@ impl Coder {
             pass: 0,
             passes_left: effort.passes - 1,
             is_reference: own.is_some().into(),
-            effort,
+            effort: *effort,
         }
     }
 

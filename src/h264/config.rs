@@ -4,7 +4,7 @@ use super::abi::{Extent, Launch};
 use super::gop::Structure;
 use super::headers::Level;
 use super::rate::Vbv;
-use crate::config::{Preset, Profile};
+use crate::config::{Preset, Profile, RateControl};
 use crate::stage::EncodeRequest;
 use crate::video::Size;
 
@@ -50,7 +50,7 @@ impl Config {
         let lookahead = settings.lookahead.unwrap_or(usual_lookahead);
         // A bit rate needs each mini-GOP's size before the next one starts.
         let overlaps = !settings.live && !settings.low_latency && settings.bitrate().is_none();
-        let peak = Vbv::of(request).map(|vbv| vbv.peak);
+        let peak = Vbv::of(request).map_or_else(|| likely_peak(request, extent), |vbv| vbv.peak);
         Self {
             size: request.format.size,
             extent,
@@ -80,7 +80,19 @@ impl Config {
         let length = self.structure.length as usize;
         let planned = if self.lookahead > 0 { self.lookahead as usize + length } else { 0 };
         // A live stream's mini-GOP is done long before the next is whole.
-        let being_coded = if self.is_live { 1 } else { self.coders * length };
+        let being_coded = if self.is_live { 0 } else { self.coders * length };
         length + planned + being_coded + 1
     }
+}
+
+/// With no bit rate to go by, the bits a second that natural footage stays under: a quarter of a bit for each pixel
+/// at the usual qualities, and twice that for each 6 steps finer.
+fn likely_peak(request: &EncodeRequest, extent: Extent) -> f64 {
+    let steps_finer = match request.settings.rate_control {
+        RateControl::Quality(quality) => 18.0 - f64::from(quality),
+        RateControl::Qp(qp) => 22.0 - f64::from(qp),
+        _ => 0.0,
+    };
+    let pixels_a_second = 256.0 * f64::from(extent.macroblocks()) * request.rate.as_f64();
+    0.25 * (steps_finer.max(0.0) / 6.0).exp2() * pixels_a_second
 }

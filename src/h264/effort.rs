@@ -8,8 +8,8 @@ use crate::config::Preset;
 
 /// More bits than any macroblock costs.
 const NEVER: u32 = 1 << 20;
-/// With low latency, so long a chain of intra macroblocks takes about half a millisecond.
-const LOW_LATENCY_INTRA_DEPTH: u32 = 10;
+/// A P picture this [novel](super::lookahead::MiniGop::novelty) follows a flash, or a cut that got no keyframe.
+const NEW_SCENE: f64 = 0.8;
 
 /// It mirrors the struct in `kernels/h264/job.cuh`. A field that ends in `_bits` is a macroblock's cost, with its
 /// distortion counted in bits too.
@@ -52,31 +52,31 @@ const FAST_B: Effort = Effort {
     rounds: 1,
     diagonals: 0,
     chroma: 0,
-    hard_bits: 300,
+    hard_bits: 600,
     settle_bits: 160,
     bi_stages: 1,
     bi_step: 0,
-    split_bits: 500,
+    split_bits: 800,
     split_rounds: 1,
     intra_bits: NEVER,
     intra_depth: 0,
     intra_4x4_bits: NEVER,
     skip_bits: 40,
 };
-const FAST_B_REFERENCE: Effort = Effort { first_step: 1, settle_bits: 100, skip_bits: 24, ..FAST_B };
+const FAST_B_REFERENCE: Effort = Effort { settle_bits: 100, skip_bits: 24, ..FAST_B };
 const FAST_P: Effort = Effort {
     seeds: 4,
     first_step: 2,
     chroma: 1,
-    split_bits: 600,
-    intra_bits: 60,
+    hard_bits: 300,
+    intra_bits: 20,
     intra_depth: 3,
     skip_bits: 8,
     ..FAST_B
 };
 
 const BALANCED_B: Effort =
-    Effort { seeds: 4, first_step: 1, settle_bits: 48, split_bits: 200, skip_bits: 24, ..FAST_B };
+    Effort { seeds: 4, first_step: 1, hard_bits: 300, settle_bits: 48, split_bits: 200, skip_bits: 24, ..FAST_B };
 const BALANCED_B_REFERENCE: Effort = Effort { chroma: 1, settle_bits: 32, bi_step: 1, skip_bits: 12, ..BALANCED_B };
 const BALANCED_P: Effort = Effort {
     passes: 2,
@@ -84,7 +84,7 @@ const BALANCED_P: Effort = Effort {
     rounds: 2,
     split_bits: 60,
     split_rounds: 2,
-    intra_bits: 32,
+    intra_bits: 20,
     intra_depth: 8,
     intra_4x4_bits: 300,
     skip_bits: 0,
@@ -92,14 +92,14 @@ const BALANCED_P: Effort = Effort {
 };
 
 const BEST_B: Effort =
-    Effort { passes: 2, seeds: 6, settle_bits: 24, split_bits: 120, skip_bits: 8, ..BALANCED_B_REFERENCE };
+    Effort { passes: 2, seeds: 6, settle_bits: 24, rounds: 2, split_bits: 90, skip_bits: 8, ..BALANCED_B_REFERENCE };
 const BEST_B_REFERENCE: Effort = Effort {
     seeds: 8,
     first_step: 2,
-    rounds: 2,
+    rounds: 3,
     settle_bits: 16,
     bi_stages: 2,
-    split_bits: 70,
+    split_bits: 50,
     split_rounds: 2,
     intra_bits: 80,
     intra_depth: 8,
@@ -114,14 +114,14 @@ const BEST_P: Effort = Effort {
     diagonals: 1,
     split_bits: 40,
     intra_bits: 16,
-    intra_depth: 32,
+    intra_depth: 96,
     intra_4x4_bits: 120,
     ..BEST_B_REFERENCE
 };
 
 impl Effort {
     /// The pictures of one layer have the same number of passes.
-    pub fn of(config: &Config, picture: &GopPicture) -> Self {
+    pub fn of(config: &Config, picture: &GopPicture, novelty: f64) -> Self {
         let (idr_4x4_bits, p, b_reference, b) = match config.preset {
             Preset::Fast => (500, FAST_P, FAST_B_REFERENCE, FAST_B),
             Preset::Balanced => (160, BALANCED_P, BALANCED_B_REFERENCE, BALANCED_B),
@@ -130,12 +130,25 @@ impl Effort {
         match picture.picture_type {
             // Baseline has no 8×8 blocks to stand in for the small ones.
             PictureType::Idr => Self { intra_4x4_bits: if config.is_high() { idr_4x4_bits } else { 60 }, ..p },
-            PictureType::P if config.is_low_latency => {
-                Self { intra_depth: p.intra_depth.min(LOW_LATENCY_INTRA_DEPTH), intra_4x4_bits: NEVER, ..p }
-            }
+            PictureType::P if config.is_low_latency => p.lightened(),
+            PictureType::P if novelty > NEW_SCENE => Self { intra_bits: 16, intra_depth: NEVER, ..p },
+            PictureType::P if config.is_live => p.lightened(),
             PictureType::P => p,
             PictureType::B if picture.is_reference => b_reference,
             PictureType::B => b,
+        }
+    }
+
+    /// For a stream in which most pictures are P pictures, whose references are near, and which has no time to lose.
+    fn lightened(self) -> Self {
+        Self {
+            passes: self.passes.div_ceil(2),
+            first_step: 1,
+            split_bits: 2 * self.split_bits,
+            intra_bits: self.intra_bits.clamp(40, 100),
+            intra_depth: self.intra_depth.clamp(2, 4),
+            intra_4x4_bits: NEVER,
+            ..self
         }
     }
 }

@@ -12,13 +12,14 @@ use super::coder::{Anchors, Coder, Task};
 use super::config::Config;
 use super::device::{Allocation, Device};
 use super::dpb::{Dpb, Marking};
+use super::effort::Effort;
 use super::gop::PictureType;
 use super::headers::{self, Pps, SliceHeader, Sps};
 use super::lookahead::{Demand, Lookahead, MiniGop};
 use super::rate::{MAX_QP, Rate};
 use super::reference::Reference;
 use super::{NAME, failure};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::stage::{Coded, EncodeRequest, Encoder, EncoderInfo, Picture, Submission};
 use crate::video::PixelFormat;
 
@@ -43,6 +44,7 @@ pub struct H264 {
     started: usize,
     packets: i64,
     reconstructions: BTreeMap<i64, Vec<u8>>,
+    failure: Option<Error>,
     info: EncoderInfo,
 }
 
@@ -70,7 +72,7 @@ impl H264 {
         })?;
         Ok(Self {
             coders: (0..config.coders).map(|_| Coder::new(&*device, config)).collect::<Result<_>>()?,
-            lookahead: Lookahead::new(&*device, request, config, rate.usual_qp())?,
+            lookahead: Lookahead::new(&*device, request, config, rate.tree())?,
             _anchor_memory: anchor_memory,
             anchors,
             config,
@@ -83,6 +85,7 @@ impl H264 {
             started: 0,
             packets: 0,
             reconstructions: BTreeMap::new(),
+            failure: None,
             info: EncoderInfo {
                 holds: 1,
                 reorders: config.structure.reorder_depth,
@@ -102,6 +105,7 @@ impl H264 {
 
     /// Starts every mini-GOP that the lookahead gives up.
     fn dispatch(&mut self, demand: Demand, coded: &mut Vec<Coded>) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
         while let Some(gop) = self.lookahead.pop(demand)? {
             if self.in_flight.len() == self.coders.len() {
                 self.collect(coded)?;
@@ -141,7 +145,8 @@ impl H264 {
             slice_qp: (base_qp + flight.gop.offsets[position].mean).round().clamp(0.0, MAX_QP) as u8,
         };
         let header_bits = header.write(&self.sps, &self.pps);
-        Task { picture, source: self.lookahead.source(picture.index), base_qp, header, header_bits }
+        let effort = Effort::of(&self.config, &picture, flight.gop.novelty);
+        Task { picture, effort, source: self.lookahead.source(picture.index), base_qp, header, header_bits }
     }
 
     /// Waits for the oldest mini-GOP that a coder has.
@@ -155,6 +160,11 @@ impl H264 {
             }
             let bits: Vec<_> = units.iter().map(|unit| 8.0 * unit.len() as f64).collect();
             let Some(qp) = self.rate.review(&flight.gop, flight.qp, &bits) else { break units };
+            tracing::debug!(
+                "picture {} took {bits:?} bits at QP {:.1}, and is coded again at {qp:.1}",
+                flight.gop.anchor().index,
+                flight.qp
+            );
             flight.qp = qp;
             self.start(&mut flight)?;
         };
@@ -216,7 +226,8 @@ impl Encoder for H264 {
     }
 
     fn set_bitrate(&mut self, bits: u64, coded: &mut Vec<Coded>) -> Result<()> {
-        self.release(coded)?;
+        // A failure here loses pictures, so it must also fail the next call, which can't be passed over.
+        self.release(coded).inspect_err(|error| self.failure = Some(error.clone()))?;
         let Rate::Abr(abr) = &mut self.rate else { return Err(failure("it was opened with no bit rate")) };
         if !self.config.level.carries(abr.set_bitrate(bits as f64)) {
             tracing::warn!(

@@ -31,11 +31,12 @@ enum Job {
 }
 
 impl Job {
-    fn cabac(capacity: usize, device: &mut Arena, host: &mut Arena) -> Self {
+    fn cabac(capacity: usize, spare: Span, device: &mut Arena, host: &mut Arena) -> Self {
         let capacity = capacity.next_multiple_of(TILE_BINS);
         let runs = capacity / RUN_BINS;
         // A limb holds four bytes of code, and each context's list is padded to 16 bins.
-        let sorted = device.take(2 * (capacity + RUN_BINS) + 16 * CONTEXTS);
+        let sorted_bytes = 2 * (capacity + RUN_BINS) + 16 * CONTEXTS;
+        let sorted = if sorted_bytes <= spare.bytes as usize { spare } else { device.take(sorted_bytes) };
         Self::Cabac(CabacJob {
             slice: SliceJob {
                 status: host.take(size_of::<SliceStatus>()),
@@ -81,11 +82,12 @@ impl Job {
 
 impl SliceWriter {
     /// CAVLC's buffers fit any picture. CABAC's start with room for so many bins in each macroblock, and grow.
-    pub fn new(device: &dyn Device, queue: &dyn Queue, config: &Config, bins_each: usize) -> Result<Self> {
+    /// `spare` is memory of the picture's that has served once its bins are written.
+    pub fn new(device: &dyn Device, queue: &dyn Queue, config: &Config, bins_each: usize, spare: Span) -> Result<Self> {
         let macroblocks = config.extent.macroblocks() as usize;
         let (memory, job) = Allocation::new(device, queue, |device, host| {
             if config.is_high() {
-                Job::cabac(bins_each * macroblocks, device, host)
+                Job::cabac(bins_each * macroblocks, spare, device, host)
             } else {
                 Job::cavlc(macroblocks, device, host)
             }
@@ -193,7 +195,7 @@ impl SliceWriter {
     fn grow(&mut self, device: &dyn Device, queue: &dyn Queue, old: CabacJob) -> Result<CabacJob> {
         let capacity = self.status().bins as usize * 3 / 2;
         let (memory, Job::Cabac(new)) =
-            Allocation::new(device, queue, |device, host| Job::cabac(capacity, device, host))?
+            Allocation::new(device, queue, |device, host| Job::cabac(capacity, Span::default(), device, host))?
         else {
             unreachable!("the layout is CABAC's");
         };

@@ -137,8 +137,21 @@ fn noise_at_qp_0_is_stored_as_it_is_within_the_standards_limit() {
 }
 
 #[test]
+fn a_picture_with_more_bins_than_there_is_room_for_decodes_exactly() {
+    // Grain at a fine QP takes thousands of bins in each macroblock, and more in each scene than in the one before.
+    let mut random = Rng::with_seed(4);
+    let mut grainy =
+        |grain: u8| mapped(landscape(160, 112, 9, 1), |_, sample| sample.saturating_add(random.u8(..grain)));
+    let clip = joined([grainy(1), grainy(8), grainy(40)]);
+    let encoded = Encoded::of(&host(), &clip, &request(&clip, RateControl::Qp(8), Preset::Fast));
+    assert!(encoded.packets.iter().any(|packet| 8 * packet.data.len() > 70 * 1000));
+    assert_exact(&encoded, "grain");
+}
+
+#[test]
 fn the_bytes_do_not_depend_on_when_packets_are_collected() {
-    for seed in (7..80).step_by(8).chain(0..4) {
+    // Nor on whether the pictures that nothing refers to are reconstructed, which they are only for tests.
+    for seed in (7..80).step_by(8).chain(0..24) {
         let (clip, request, script) = hard_case(seed);
         let busy = encode(&host(), &clip, &request, &Script { idles: false, ..script.clone() }, |_, _, _| {});
         assert!(stream(&busy) == stream(&Encoded::following(&host(), &clip, &request, &script).packets), "{seed}");

@@ -122,6 +122,16 @@ fn no_picture_is_larger_than_the_level_allows() {
 }
 
 #[test]
+fn later_pictures_at_a_low_frame_rate_may_be_larger_than_the_first() {
+    let mut random = Rng::with_seed(3);
+    let clip = mapped(landscape(352, 288, 5, 0), |_, _| random.u8(..));
+    let mut request = undelayed(request(&clip, RateControl::ConstantBitrate(1_500_000), Preset::Fast));
+    request.rate.num = 1;
+    let sizes: Vec<_> = packets(&clip, &request).iter().map(|packet| packet.data.len()).collect();
+    assert!(sizes[0] <= clip.frames[0].len() / 2 && sizes[4] > clip.frames[0].len() * 3 / 4, "{sizes:?}");
+}
+
+#[test]
 fn the_rate_can_change_while_it_runs() {
     let clip = landscape(128, 80, 450, 1);
     let request = request(&clip, RateControl::ConstantBitrate(40_000), Preset::Fast);

@@ -188,7 +188,8 @@ struct AdvanceMemory {
 // A warp takes a group, and four lanes take a run. They also clear the limbs: no bin makes more than a byte.
 INLINE void measure(const CabacJob& job, int group, AdvanceMemory& memory) {
     const int runs = run_count(job);
-    if (group * GROUP_RUNS > runs) return;
+    // If the bins did not fit, the limbs still hold the levels.
+    if (runs == 0 || group * GROUP_RUNS > runs) return;
     each_lane([&](int lane) {
         const int index = 32 * group + lane;
         if (index / 4 <= runs) {

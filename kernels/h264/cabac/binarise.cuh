@@ -26,6 +26,12 @@ template <class Sink> struct Binariser {
     const Macroblock& own;
     const LoadedLevels& loaded;
 
+    INLINE void put_skipped() const {
+        put_skip_flag();
+        put_end_of_slice();
+    }
+
+    // A lane's part of a macroblock that is not skipped.
     INLINE void put_part(int lane) const {
         if (lane == 0) put_type();
         if (own.kind == I_PCM) {
@@ -33,13 +39,13 @@ template <class Sink> struct Binariser {
             NO_UNROLL for (int i = 16 * (lane - 1); lane > 0 && i < min(16 * lane, 4 * PCM_WORDS); i++) {
                 sink.put_raw(PCM_BYTE + byte_of(pcm_word(job, spot, i / 4), i % 4));
             }
-        } else if (!own.is_skipped()) {
+        } else {
             if (lane > 0 && lane < LUMA_DC_LANE) put_prediction(lane - 1);
             if (lane == LUMA_DC_LANE) put_pattern_and_qp();
             const int block = block_for_lane(own, lane);
             if (block >= 0) put_block(block);
         }
-        if (lane == 31) put(TERMINATE, spot.index == job.macroblock_count() - 1);
+        if (lane == 31) put_end_of_slice();
     }
 
    private:
@@ -59,12 +65,15 @@ template <class Sink> struct Binariser {
         NO_UNROLL for (int i = top_bit(code) - 1; i >= 0; i--) put(BYPASS, has(code, i));
     }
 
+    INLINE void put_end_of_slice() const { put(TERMINATE, spot.index == job.macroblock_count() - 1); }
+
+    INLINE void put_skip_flag() const {
+        const int first = job.type == P_SLICE ? CTX_P_SKIP : CTX_B_SKIP;
+        put(first + count_beside([](const Macroblock& other) { return !other.is_skipped(); }), own.is_skipped());
+    }
+
     INLINE void put_type() const {
-        if (job.type != I_SLICE) {
-            const int first = job.type == P_SLICE ? CTX_P_SKIP : CTX_B_SKIP;
-            put(first + count_beside([](const Macroblock& other) { return !other.is_skipped(); }), own.is_skipped());
-            if (own.is_skipped()) return;
-        }
+        if (job.type != I_SLICE) put_skip_flag();
         if (job.type == P_SLICE) put_p_type();
         if (job.type == B_SLICE) put_b_type();
         if (own.kind != INTER) put_intra_type();
@@ -279,10 +288,15 @@ INLINE void write_bins(const CabacJob& job, int warp, LoadedLevels& loaded) {
     if (end > job.capacity) return;
 
     const Macroblock& macroblock = job.macroblocks[spot.index];
-    const bool is_skipped = macroblock.is_skipped();
-    if (!is_skipped && macroblock.kind != I_PCM) loaded.load(job, spot);
-    const auto counts =
-        per_lane([&](int lane) { return is_skipped ? int(lane == 0) : int(job.part_lengths[32 * spot.index + lane]); });
+    if (macroblock.is_skipped()) {
+        once([&] {
+            BinWriter writer = {job, start};
+            Binariser<BinWriter>{writer, job, spot, macroblock, loaded}.put_skipped();
+        });
+        return;
+    }
+    if (macroblock.kind != I_PCM) loaded.load(job, spot);
+    const auto counts = per_lane([&](int lane) { return int(job.part_lengths[32 * spot.index + lane]); });
     const auto ends = running_sum(counts);
     each_lane([&](int lane) {
         BinWriter writer = {job, start + ends[lane] - counts[lane]};

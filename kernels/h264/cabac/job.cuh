@@ -36,7 +36,8 @@ struct CabacJob : SliceJob {
     // For each tile and context, how many of its bins are in the tile, and then how many are in the tiles before.
     Buffer<int> tile_counts;
     Buffer<BinList> lists;
-    // The bins' values context by context, to which `adapt` adds their probabilities.
+    // The bins' values context by context, to which `adapt` adds their probabilities. It may take the place of
+    // the levels.
     Buffer<u8> sorted;
     // What each run does from each of the four ranges. Then the same for each group of runs, and where it starts.
     Buffer<Advance> advances, group_advances, group_starts;

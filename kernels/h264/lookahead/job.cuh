@@ -94,8 +94,8 @@ struct PropagateJob : Launch {
     int l1_weight;
     // How many P pictures like this one are taken to follow it, out of the lookahead's sight.
     int unseen;
-    // Whether macroblocks get offsets at all.
-    int adapts;
+    // How many 256ths of a QP a macroblock goes down as its importance doubles. With 0, it gets no offset at all.
+    int strength;
     // About the QP that the picture will get, in 256ths.
     int qp;
 };

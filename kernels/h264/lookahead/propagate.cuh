@@ -6,9 +6,6 @@
 
 #include "job.cuh"
 
-// How many 256ths of a QP a macroblock goes down as its importance doubles.
-constexpr int TREE_STRENGTH = 672;
-
 // What a macroblock's quality is worth in its own picture: a little more with more detail, and more with a finer QP.
 INLINE u32 own_importance(const Analysis& analysis) {
     return times_exp2(256, log2_of(analysis.intra_cost) / 4 - analysis.aq_offset / 6) + 1;
@@ -68,7 +65,7 @@ INLINE void settle_offsets(const PropagateJob& job, int warp, Nothing&) {
         if (32 * warp + lane >= job.macroblock_count()) return;
         Analysis& analysis = job.analysis[32 * warp + lane];
         const int gain = log2_of(take_importance(job, analysis)) - log2_of(own_importance(analysis));
-        offsets[lane] = job.adapts ? analysis.aq_offset - gain * TREE_STRENGTH / UNIT : 0;
+        offsets[lane] = job.strength ? analysis.aq_offset - gain * job.strength / UNIT : 0;
         costs[lane] = times_exp2(job.is_keyframe ? analysis.intra_cost : analysis.inter_cost, -offsets[lane] / 6);
         analysis.qp_offset = offsets[lane];
     });

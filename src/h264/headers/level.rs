@@ -3,9 +3,6 @@
 use crate::config::Profile;
 use crate::h264::abi::Extent;
 
-/// With no bit rate to go by, natural footage at a good quality stays under this.
-const USUAL_BITS_PER_PIXEL: f64 = 0.25;
-
 /// A row of table A-1. Each level's CPB holds at least a second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Limits {
@@ -51,10 +48,9 @@ pub struct Level {
 
 impl Level {
     /// The highest, if the stream is beyond them all. `rate` is in pictures, and `peak` in bits a second.
-    pub fn lowest_for(extent: Extent, rate: f64, dpb_size: u32, profile: Profile, peak: Option<f64>) -> Self {
+    pub fn lowest_for(extent: Extent, rate: f64, dpb_size: u32, profile: Profile, peak: f64) -> Self {
         let macroblocks = extent.macroblocks();
         let speed = f64::from(macroblocks) * rate;
-        let peak = peak.unwrap_or(256.0 * speed * USUAL_BITS_PER_PIXEL);
         let fits = |level: &Self| {
             let Limits { max_mbps, max_fs, max_dpb_mbs, .. } = level.limits;
             speed <= max_mbps.into()
@@ -82,11 +78,13 @@ impl Level {
         bits_a_second <= cpb_br_vcl_factor * f64::from(self.limits.max_br)
     }
 
-    /// What `MinCR` leaves the first picture (A.3.1), which is never more than it leaves a later one.
-    pub fn most_picture_bits(self, extent: Extent) -> f64 {
-        let macroblocks = extent.macroblocks().max(self.limits.max_mbps / self.most_pictures_a_second());
+    /// What `MinCR` leaves a picture that is decoded so many seconds after the one before (A.3.1). With 0 it is what
+    /// the first picture may take, which is never more than any other may.
+    pub fn most_picture_bits(self, extent: Extent, seconds: f64) -> f64 {
+        let at_least = extent.macroblocks().max(self.limits.max_mbps / self.most_pictures_a_second());
+        let macroblocks = f64::max(at_least.into(), f64::from(self.limits.max_mbps) * seconds);
         let min_cr = if (31..=40).contains(&self.idc()) { 4.0 } else { 2.0 };
-        8.0 * 384.0 * f64::from(macroblocks) / min_cr
+        8.0 * 384.0 * macroblocks / min_cr
     }
 
     /// How far up or down a vector may reach, in quarter samples.
@@ -109,16 +107,17 @@ mod tests {
     #[test]
     fn level_4_has_the_standards_limits() {
         let [baseline, high] =
-            [Profile::Baseline, Profile::High].map(|profile| Level::lowest_for(FULL_HD, 30.0, 4, profile, None));
+            [Profile::Baseline, Profile::High].map(|profile| Level::lowest_for(FULL_HD, 30.0, 4, profile, 15e6));
         assert_eq!([baseline.idc(), high.idc()], [40, 40]);
         assert!(baseline.carries(20e6) && !baseline.carries(20.1e6));
         assert!(high.carries(25e6) && !high.carries(25.1e6));
-        assert_eq!(high.most_picture_bits(FULL_HD), 8.0 * 783_360.0);
+        assert_eq!(high.most_picture_bits(FULL_HD, 0.0), 8.0 * 783_360.0);
+        assert_eq!(high.most_picture_bits(FULL_HD, 1.0), 8.0 * 96.0 * 245_760.0);
     }
 
     #[test]
     fn a_large_dpb_or_a_high_rate_raises_the_level() {
-        let level = |extent, rate, dpb_size| Level::lowest_for(extent, rate, dpb_size, Profile::High, None).idc();
+        let level = |extent, rate, dpb_size| Level::lowest_for(extent, rate, dpb_size, Profile::High, 2e5).idc();
         assert_eq!(level(FULL_HD, 30.0, 5), 50);
         let tiny = Extent { columns: 4, rows: 4 };
         assert_eq!([172.0, 173.0, 300.0, 301.0].map(|rate| level(tiny, rate, 4)), [11, 60, 60, 62]);

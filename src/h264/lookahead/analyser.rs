@@ -36,6 +36,13 @@ pub struct Estimate {
     pub moments: [[f64; 5]; 3],
 }
 
+impl Estimate {
+    /// The share of the intra cost that is left with list 0.
+    pub fn novelty(&self) -> f64 {
+        self.forward / self.intra
+    }
+}
+
 /// Why a picture is estimated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -45,6 +52,15 @@ pub enum Purpose {
     Trial,
     /// Its macroblocks' vectors and costs are kept too.
     Kept,
+}
+
+/// How the macroblock tree sets its offsets.
+#[derive(Clone, Copy, Debug)]
+pub struct Tree {
+    /// About the QP that pictures will get.
+    pub usual_qp: f64,
+    /// How far a macroblock's QP goes down as its importance doubles.
+    pub strength: f64,
 }
 
 /// What the macroblock tree and adaptive quantisation made of a picture.
@@ -77,7 +93,7 @@ pub struct Analyser {
     buffers: Buffers,
     config: Config,
     /// `None` if every macroblock has its picture's QP.
-    usual_qp: Option<f64>,
+    tree: Option<Tree>,
 }
 
 impl Buffers {
@@ -103,10 +119,10 @@ impl Buffers {
 }
 
 impl Analyser {
-    pub fn new(device: &dyn Device, config: Config, usual_qp: Option<f64>) -> Result<Self> {
+    pub fn new(device: &dyn Device, config: Config, tree: Option<Tree>) -> Result<Self> {
         let queue = device.queue()?;
         let (memory, buffers) = Allocation::new(device, &*queue, |device, host| Buffers::new(&config, device, host))?;
-        Ok(Self { queue, picture: None, copied: device.marker()?, memory, buffers, config, usual_qp })
+        Ok(Self { queue, picture: None, copied: device.marker()?, memory, buffers, config, tree })
     }
 
     pub fn source(&self, index: i64) -> Source {
@@ -212,7 +228,7 @@ impl Analyser {
     /// Passes the importance of pictures that don't depend on each other back to their references. `unseen` is how
     /// many P pictures like them are taken to follow, out of the lookahead's sight.
     pub fn propagate(&self, pictures: &[GopPicture], unseen: u32) -> Result<()> {
-        if self.usual_qp.is_none() {
+        if self.tree.is_none() {
             return Ok(());
         }
         let jobs: Vec<_> =
@@ -254,8 +270,8 @@ impl Analyser {
             is_keyframe: (picture.picture_type == PictureType::Idr).into(),
             l1_weight: picture.l1_weight(),
             unseen,
-            adapts: self.usual_qp.is_some().into(),
-            qp: (self.usual_qp.unwrap_or(0.0) * QP_UNIT) as u32,
+            strength: (self.tree.map_or(0.0, |tree| tree.strength) * QP_UNIT) as u32,
+            qp: (self.tree.map_or(0.0, |tree| tree.usual_qp) * QP_UNIT) as u32,
         }
     }
 

@@ -12,7 +12,7 @@ mod weights;
 use std::collections::VecDeque;
 
 use self::analyser::{Analyser, Estimate, Purpose};
-pub use self::analyser::{Offsets, Source};
+pub use self::analyser::{Offsets, Source, Tree};
 use self::keyframes::Keyframes;
 use super::config::Config;
 use super::device::Device;
@@ -35,8 +35,8 @@ pub struct MiniGop {
     /// The anchor's.
     pub time: f64,
     pub weights: Option<PredWeightTable>,
-    /// Whether it is a keyframe that has little in common with the picture before.
-    pub starts_scene: bool,
+    /// The share of the anchor's cost that motion leaves: from its reference, or for a keyframe from the picture before.
+    pub novelty: f64,
 }
 
 impl MiniGop {
@@ -82,11 +82,11 @@ pub struct Lookahead {
 }
 
 impl Lookahead {
-    /// `usual_qp` is about what the pictures will get, or `None` if their macroblocks are to have no offsets.
-    pub fn new(device: &dyn Device, request: &EncodeRequest, config: Config, usual_qp: Option<f64>) -> Result<Self> {
+    /// With no `tree`, macroblocks get no offsets, not even from adaptive quantisation.
+    pub fn new(device: &dyn Device, request: &EncodeRequest, config: Config, tree: Option<Tree>) -> Result<Self> {
         let period = request.rate.inverse().as_f64();
         Ok(Self {
-            analyser: Analyser::new(device, config, usual_qp)?,
+            analyser: Analyser::new(device, config, tree)?,
             config,
             keyframes: Keyframes::new(request),
             arrived: Vec::new(),
@@ -163,8 +163,7 @@ impl Lookahead {
         let first = &self.estimated[0];
         let first_index = first.submission.index;
         if first.is_keyframe {
-            let starts_scene = first.estimate.forward > first.estimate.intra / 2.0;
-            self.add_plan(vec![GopPicture::idr(first_index)], None, starts_scene);
+            self.add_plan(vec![GopPicture::idr(first_index)], None, first.estimate.novelty());
             return Ok(());
         }
         let run: Vec<_> =
@@ -177,13 +176,13 @@ impl Lookahead {
                 self.analyser.propagate(&layer.iter().map(|&position| pictures[position]).collect::<Vec<_>>(), 0)?;
             }
             let weights = weights::fit(&anchor.estimate, self.config.extent.macroblocks());
-            self.add_plan(pictures, weights.filter(|_| self.config.is_high()), false);
+            self.add_plan(pictures, weights.filter(|_| self.config.is_high()), anchor.estimate.novelty());
             previous_anchor = anchor.index;
         }
         Ok(())
     }
 
-    fn add_plan(&mut self, pictures: Vec<GopPicture>, weights: Option<PredWeightTable>, starts_scene: bool) {
+    fn add_plan(&mut self, pictures: Vec<GopPicture>, weights: Option<PredWeightTable>, novelty: f64) {
         let times = self.estimated.drain(..pictures.len()).map(|picture| picture.submission.time.as_secs_f64());
         let gaps = times.map(|time| time - std::mem::replace(&mut self.latest_time, time)).collect();
         self.planned.push_back(MiniGop {
@@ -192,7 +191,7 @@ impl Lookahead {
             gaps,
             time: self.latest_time,
             weights,
-            starts_scene,
+            novelty,
         });
     }
 }

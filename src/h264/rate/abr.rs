@@ -5,10 +5,10 @@
 //! right, and what has been overspent is paid back within about a second. A mini-GOP that would overflow the VBV is
 //! coded again, more coarsely.
 
-use std::collections::VecDeque;
-
 use super::{Vbv, type_offset};
+use crate::h264::abi::Extent;
 use crate::h264::config::Config;
+use crate::h264::headers::Level;
 use crate::h264::lookahead::MiniGop;
 use crate::stage::EncodeRequest;
 
@@ -30,6 +30,8 @@ const LEAST_ALLOWANCE: f64 = 0.5;
 /// A mini-GOP is coded again if its true weight calls for a QP that is this far off.
 const SURPRISE: f64 = 3.0;
 const MOST_RETRIES: u32 = 3;
+/// A gap of so many pictures is a pause, as in [`Timeline`](crate::stage::Timeline).
+const PAUSE_PICTURES: f64 = 17.0;
 /// Even a blank macroblock takes bits, as if it had this cost.
 const LEAST_COST: f64 = 4.0;
 
@@ -88,8 +90,10 @@ pub struct Abr {
     bitrate: f64,
     vbv: Vbv,
     /// The gaps between decoding times that are still to come. They lag behind those of display by the reorder depth.
-    decoding_gaps: VecDeque<f64>,
-    most_picture_bits: f64,
+    pending_gaps: Vec<f64>,
+    period: f64,
+    level: Level,
+    extent: Extent,
     least_cost: f64,
     /// In seconds.
     keyframe_interval: f64,
@@ -115,8 +119,10 @@ impl Abr {
         Self {
             bitrate,
             vbv,
-            decoding_gaps: vec![period; config.structure.reorder_depth as usize].into(),
-            most_picture_bits: config.level.most_picture_bits(config.extent),
+            pending_gaps: vec![period; config.structure.reorder_depth as usize],
+            period,
+            level: config.level,
+            extent: config.extent,
             least_cost: LEAST_COST * f64::from(config.extent.macroblocks()),
             keyframe_interval: request.settings.keyframe_interval.as_secs_f64(),
             payback: PAYBACK.max(3.0 * period),
@@ -151,18 +157,39 @@ impl Abr {
         self.weights.get().zip(self.costs.get()).map_or(USUAL_INTER_YIELD, |(weight, cost)| weight / cost)
     }
 
+    /// The seconds before each of a mini-GOP's pictures is decoded, and then those that are left pending.
+    fn decoding_gaps(&self, gop: &MiniGop) -> Vec<f64> {
+        let mut gaps = [&self.pending_gaps[..], &gop.gaps].concat();
+        // The timeline decodes all that follows a pause after it, so such a gap doesn't lag.
+        if gop.gaps[0] >= PAUSE_PICTURES * self.period {
+            gaps[..=self.pending_gaps.len()].rotate_right(1);
+        }
+        // The very first picture gains nothing by waiting.
+        if gop.anchor().index == 0 {
+            gaps[0] = 0.0;
+        }
+        gaps
+    }
+
+    /// The most bits that a picture may take, so many seconds after the one before.
+    fn room(&self, vbv: &Vbv, gap: f64) -> f64 {
+        vbv.room().min(self.level.most_picture_bits(self.extent, gap))
+    }
+
     /// The most bits that a mini-GOP should take. More would be a debt that shows in the mean of ten seconds.
     fn allowance(&self, gop: &MiniGop) -> f64 {
         let mut vbv = self.vbv;
-        vbv.drain(self.decoding_gaps.front().copied().unwrap_or(gop.gaps[0]));
+        let gap = self.decoding_gaps(gop)[0];
+        vbv.drain(gap);
         let usual = self.bitrate * (2.0 * seconds_of(gop)).max(LEAST_ALLOWANCE);
-        let room = vbv.room().min(self.most_picture_bits) + vbv.peak * gop.gaps[1..].iter().sum::<f64>();
+        let room = self.room(&vbv, gap) + vbv.peak * gop.gaps[1..].iter().sum::<f64>();
         usual.min(0.7 * room).max(1.0)
     }
 
     pub fn choose(&mut self, gop: &MiniGop) -> f64 {
         self.pictures = self.pictures.with(gop.pictures.len() as f64, seconds_of(gop));
-        if gop.starts_scene && self.inter_share() > 0.0 {
+        let starts_scene = gop.is_keyframe() && gop.novelty > 0.5;
+        if starts_scene && self.inter_share() > 0.0 {
             self.keyframe_yield = USUAL_KEYFRAME_YIELD;
             self.costs = RecentRate::default();
             self.weights = RecentRate::default();
@@ -225,9 +252,9 @@ impl Abr {
         let mut vbv = self.vbv;
         // By what factor the worst picture is too large.
         let mut excess: f64 = 0.0;
-        for (&bits, &gap) in bits.iter().zip(self.decoding_gaps.iter().chain(&gop.gaps)) {
+        for (&bits, gap) in bits.iter().zip(self.decoding_gaps(gop)) {
             vbv.drain(gap);
-            excess = excess.max(bits / vbv.room().min(self.most_picture_bits).max(1.0));
+            excess = excess.max(bits / self.room(&vbv, gap).max(1.0));
             vbv.add(bits);
         }
         let overspend = total / self.allowance(gop);
@@ -251,8 +278,7 @@ impl Abr {
             self.weights = self.weights.with(weight, seconds);
         }
         self.vbv = vbv;
-        self.decoding_gaps.extend(&gop.gaps);
-        self.decoding_gaps.drain(..gop.gaps.len());
+        self.pending_gaps = self.decoding_gaps(gop).split_off(gop.gaps.len());
         // What a long still scene saves is not all spent later, and what noise overspends is not all paid back.
         let most = self.bitrate * self.payback;
         self.debt = (self.debt + total - self.bitrate * seconds).clamp(-most / 2.0, 2.0 * most);

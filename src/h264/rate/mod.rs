@@ -7,7 +7,7 @@ pub use self::abr::Abr;
 pub use self::vbv::Vbv;
 use super::config::Config;
 use super::gop::{GopPicture, PictureType};
-use super::lookahead::MiniGop;
+use super::lookahead::{MiniGop, Tree};
 use crate::config::RateControl;
 use crate::stage::EncodeRequest;
 
@@ -15,14 +15,16 @@ pub const MAX_QP: f64 = 51.0;
 
 /// With a constant QP, every later picture gains from a keyframe's quality, so its QP is lower by this much.
 const KEYFRAME_BOOST: f64 = 3.0;
-/// The lookahead is told of this QP when a bit rate will decide the real one.
-const USUAL_QP: f64 = 34.0;
+/// The strength of the macroblock tree that gives the smallest files.
+const FULL_STRENGTH: f64 = 2.6;
+/// For when a bit rate will decide the QP.
+const ABR_TREE: Tree = Tree { usual_qp: 34.0, strength: FULL_STRENGTH };
 
 pub enum Rate {
     /// The QP of P pictures, for all their macroblocks.
     ConstantQp(f64),
-    /// The QP of a macroblock that has usual texture, and that nothing depends on.
-    ConstantQuality(f64),
+    /// Its QP is that of a macroblock that has usual texture, and that nothing depends on.
+    ConstantQuality(Tree),
     Abr(Box<Abr>),
 }
 
@@ -33,26 +35,26 @@ impl Rate {
                 Self::Abr(Box::new(Abr::new(request, config, bits as f64, vbv)))
             }
             (RateControl::Quality(quality), _) => {
-                Self::ConstantQuality(qp_for_quality(quality.into(), request.rate.as_f64()))
+                Self::ConstantQuality(tree_for_quality(quality.into(), request.rate.as_f64()))
             }
             (RateControl::Qp(qp), _) => Self::ConstantQp(qp.into()),
             _ => unreachable!("lossless is refused before the encoder opens"),
         }
     }
 
-    /// About the QP that pictures will get, or `None` if macroblocks are to have no offsets.
-    pub fn usual_qp(&self) -> Option<f64> {
+    /// `None` if macroblocks are to have no offsets.
+    pub fn tree(&self) -> Option<Tree> {
         match *self {
             Self::ConstantQp(_) => None,
-            Self::ConstantQuality(qp) => Some(qp),
-            Self::Abr(_) => Some(USUAL_QP),
+            Self::ConstantQuality(tree) => Some(tree),
+            Self::Abr(_) => Some(ABR_TREE),
         }
     }
 
     /// The mini-GOP's QP.
     pub fn choose(&mut self, gop: &MiniGop) -> f64 {
         match self {
-            Self::ConstantQp(qp) | Self::ConstantQuality(qp) => *qp,
+            Self::ConstantQp(qp) | Self::ConstantQuality(Tree { usual_qp: qp, .. }) => *qp,
             Self::Abr(abr) => abr.choose(gop),
         }
     }
@@ -86,6 +88,12 @@ fn type_offset(picture: &GopPicture) -> f64 {
 }
 
 /// Matches x264's CRF scale by VMAF. As there, a picture that is shown for less time is coded more coarsely.
-fn qp_for_quality(quality: f64, pictures_a_second: f64) -> f64 {
-    32.3 + 1.17 * (quality - 20.0) + 2.4 * (pictures_a_second.clamp(1.0, 100.0) / 30.0).log2()
+///
+/// At a quality that is meant to look like the source, the anchors already do, and the worst B pictures are what shows.
+/// So there the tree is weaker, and the QP that it starts from is lower.
+fn tree_for_quality(quality: f64, pictures_a_second: f64) -> Tree {
+    let weakening = 1.6 * ((23.0 - quality) / 3.0).clamp(0.0, 1.0);
+    let for_rate = 2.4 * (pictures_a_second.clamp(1.0, 100.0) / 30.0).log2();
+    let usual_qp = 32.6 + 1.17 * (quality - 20.0) - 2.75 * weakening + for_rate;
+    Tree { usual_qp, strength: FULL_STRENGTH - weakening }
 }
