@@ -9,8 +9,8 @@ use crate::video::{Layout, Rational, Size, VideoFormat};
 const PICTURES: (u64, u64) = (4, 8);
 /// The CUDA encoder's bytes for each pixel, for frames that come at their own pace: 70 MiB at 1080p.
 const CUDA_LIVE_BYTES: u64 = 36;
-/// The same for a file, of which it works on many pictures at once: 600 MiB at 1080p.
-const CUDA_FILE_BYTES: u64 = 304;
+/// The same for a file, of which it works on many pictures at once: 800 MiB at 1080p.
+const CUDA_FILE_BYTES: u64 = 405;
 /// For kernels and NVENC's own state, and so that pipelines that are running can still change their format.
 const HEADROOM: u64 = 64 << 20;
 
