@@ -55,17 +55,23 @@ fn ratio((bytes, psnr): (f64, f64), (other_bytes, other_psnr): (f64, f64)) -> f6
 }
 
 #[test]
-fn b_frames_the_lookahead_and_the_high_profile_each_pay() {
+fn b_frames_and_the_high_profile_each_pay() {
     let clip = landscape(192, 128, 49, 1);
     let all = outcome(&clip, |_| {});
     let no_b_frames = outcome(&clip, |settings| settings.b_frames = Some(0));
     let baseline = outcome(&clip, |settings| settings.profile = Some(Profile::Baseline));
-    // The macroblock tree pays most where the background stays. A constant QP does without it.
-    let fixed = Clip::drawn(clip.size, 49, 1, [0.0; 2]);
-    let tree = outcome(&fixed, |_| {});
-    let no_tree = outcome(&fixed, |settings| settings.rate_control = RateControl::Qp(28));
-    let ratios = [ratio(no_b_frames, all), ratio(baseline, no_b_frames), ratio(no_tree, tree)];
+    let ratios = [ratio(no_b_frames, all), ratio(baseline, no_b_frames)];
     assert!(ratios.iter().all(|&ratio| ratio > 1.08), "{ratios:.3?}");
+}
+
+#[test]
+fn a_keyframe_is_finer_the_more_of_the_lookahead_depends_on_it() {
+    let keyframe_bytes =
+        |clip: Clip| packets(&clip, &request(&clip, RateControl::Quality(25.0), Preset::Fast))[0].data.len();
+    let alone = keyframe_bytes(landscape(192, 128, 1, 1));
+    let soon_cut = keyframe_bytes(joined([landscape(192, 128, 7, 1), landscape(192, 128, 18, 20)]));
+    let lasting = keyframe_bytes(landscape(192, 128, 25, 1));
+    assert!(soon_cut > alone * 5 / 4 && lasting > soon_cut * 11 / 10, "{alone}, {soon_cut} and {lasting} bytes");
 }
 
 #[test]

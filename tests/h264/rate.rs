@@ -102,11 +102,12 @@ fn motion_after_a_still_scene_gets_its_bits_at_once() {
     let mut clip = landscape(128, 80, FPS, 1);
     clip.frames.splice(..0, vec![clip.frames[0].clone(); 12]);
     let request = request(&clip, RateControl::ConstantBitrate(40_000), Preset::Fast);
-    for request in [request.clone(), undelayed(request)] {
+    // A lookahead spends some of the moving pictures' bits on the still ones that they are predicted from.
+    for (request, least) in [(undelayed(request.clone()), 30_000.0), (request, 25_000.0)] {
         let mut packets = packets(&clip, &request);
         packets.retain(|packet| packet.index >= 12);
         let moving = bits(&packets);
-        assert!((30_000.0..50_000.0).contains(&moving), "{moving} bits in the first second");
+        assert!((least..50_000.0).contains(&moving), "{moving} bits in the first second");
     }
 }
 

@@ -25,8 +25,9 @@ const MEMORY: f64 = 0.4;
 /// The yields of natural footage, for a scene's first keyframe and for what follows it.
 const USUAL_KEYFRAME_YIELD: f64 = 6.0;
 const USUAL_INTER_YIELD: f64 = 3.0;
-/// However brief a mini-GOP is, it may take the bits of so many seconds.
-const LEAST_ALLOWANCE: f64 = 0.5;
+/// However brief a mini-GOP is, it may take the bits of so many seconds: if it is a keyframe, and if it isn't.
+const KEYFRAME_ALLOWANCE: f64 = 0.4;
+const INTER_ALLOWANCE: f64 = 0.2;
 /// A mini-GOP is coded again if its true weight calls for a QP that is this far off.
 const SURPRISE: f64 = 3.0;
 const MOST_RETRIES: u32 = 3;
@@ -181,7 +182,8 @@ impl Abr {
         let mut vbv = self.vbv;
         let gap = self.decoding_gaps(gop)[0];
         vbv.drain(gap);
-        let usual = self.bitrate * (2.0 * seconds_of(gop)).max(LEAST_ALLOWANCE);
+        let least = if gop.is_keyframe() { KEYFRAME_ALLOWANCE } else { INTER_ALLOWANCE };
+        let usual = self.bitrate * (2.0 * seconds_of(gop)).max(least);
         let room = self.room(&vbv, gap) + vbv.peak * gop.gaps[1..].iter().sum::<f64>();
         usual.min(0.7 * room).max(1.0)
     }
@@ -226,7 +228,7 @@ impl Abr {
         let bits_a_second = (self.bitrate - self.debt / self.payback).clamp(0.2 * self.bitrate, 2.0 * self.bitrate);
         let qp = qp_for(inter_weight + keyframes_a_second * keyframe_weight, bits_a_second);
         // What a keyframe's allowance keeps it from taking is left for the others.
-        let left = bits_a_second - keyframes_a_second * self.bitrate * LEAST_ALLOWANCE;
+        let left = bits_a_second - keyframes_a_second * self.bitrate * KEYFRAME_ALLOWANCE;
         let qp = if inter_weight > 0.0 && left > 0.0 { qp.min(qp_for(inter_weight, left)) } else { qp };
         qp.clamp(FINEST, COARSEST)
     }
