@@ -41,7 +41,8 @@ pub struct Effort {
     pub intra_depth: u32,
     /// Above this, an intra macroblock tries 4×4 blocks.
     intra_4x4_bits: u32,
-    /// Below this, a macroblock that can be skipped is, with no transform.
+    /// Below this, a macroblock that can be skipped is, with no transform. It must be 0 unless `chroma` is 1, or a wrong
+    /// colour would go unseen.
     skip_bits: u32,
 }
 
@@ -61,9 +62,9 @@ const FAST_B: Effort = Effort {
     intra_bits: NEVER,
     intra_depth: 0,
     intra_4x4_bits: NEVER,
-    skip_bits: 40,
+    skip_bits: 0,
 };
-const FAST_B_REFERENCE: Effort = Effort { settle_bits: 100, skip_bits: 24, ..FAST_B };
+const FAST_B_REFERENCE: Effort = Effort { settle_bits: 100, ..FAST_B };
 const FAST_P: Effort = Effort {
     seeds: 4,
     first_step: 2,
@@ -76,7 +77,7 @@ const FAST_P: Effort = Effort {
 };
 
 const BALANCED_B: Effort =
-    Effort { seeds: 4, first_step: 1, hard_bits: 300, settle_bits: 48, split_bits: 200, skip_bits: 24, ..FAST_B };
+    Effort { seeds: 4, first_step: 1, hard_bits: 300, settle_bits: 48, split_bits: 200, ..FAST_B };
 const BALANCED_B_REFERENCE: Effort = Effort { chroma: 1, settle_bits: 32, bi_step: 1, skip_bits: 12, ..BALANCED_B };
 const BALANCED_P: Effort = Effort {
     passes: 2,

@@ -75,6 +75,23 @@ fn a_keyframe_is_finer_the_more_of_the_lookahead_depends_on_it() {
 }
 
 #[test]
+fn colour_that_changes_over_steady_brightness_is_kept_in_every_picture() {
+    let mut clip = landscape(96, 64, 17, 1);
+    let luma = clip.frames[0][..96 * 64].to_vec();
+    for (number, frame) in clip.frames.iter_mut().enumerate() {
+        frame[..luma.len()].copy_from_slice(&luma);
+        frame[luma.len()..].fill([90, 160, 120][number % 3]);
+    }
+    for preset in [Preset::Fast, Preset::Balanced, Preset::Best] {
+        let encoded = Encoded::of(&host(), &clip, &request(&clip, RateControl::Quality(20.0), preset));
+        let frames = encoded.reconstruction.chunks(clip.frames[0].len()).zip(&clip.frames);
+        let errors = frames.flat_map(|(got, sent)| got.iter().zip(sent).skip(luma.len()).map(|(a, b)| a.abs_diff(*b)));
+        let worst = errors.max().unwrap();
+        assert!(worst <= 6, "{preset:?}: {worst}");
+    }
+}
+
+#[test]
 fn a_fade_costs_little_more_than_a_steady_scene() {
     let size = |clip: Clip| bytes(&packets(&clip, &undelayed(request(&clip, RateControl::Qp(28), Preset::Fast)))[1..]);
     let steady = size(landscape(192, 128, 16, 1));
