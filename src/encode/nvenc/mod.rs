@@ -24,12 +24,15 @@ use self::config::{CODECS, Config, Headroom, StreamFormat};
 use self::session::{Handle, Session, Verdict, log};
 use super::{EncodeRequest, Encoder, EncoderInfo, Submission};
 use crate::cuda::Context;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Unavailable};
 use crate::frame::{MemoryKind, Picture};
 use crate::media::{Codec, Packet, Payload, Rational};
 
 /// As `--encoder` takes it.
 const NAME: &str = "nvenc";
+
+/// The models that are known to have no NVENC. The driver takes a quarter of a second to say so.
+const MODELS_WITHOUT: [&str; 8] = ["A30", "A100", "A800", "H100", "H200", "H800", "GH200", "B200"];
 
 /// Opens a session on the calling thread, which must then drive and drop it.
 ///
@@ -42,6 +45,9 @@ pub fn open(
 ) -> Result<Box<dyn Encoder>> {
     if library.is_none() && context.is_none() {
         return Err(Error::unsupported("NVENC takes only frames that are on the GPU", "use the GPU backend"));
+    }
+    if library.is_none() && context.is_some_and(|context| is_without_nvenc(&context.gpu().name)) {
+        return Err(Unavailable::NoNvenc.into());
     }
     let mut headroom = Headroom::StatedLevel;
     loop {
@@ -68,6 +74,11 @@ pub fn availability(library: Option<&Path>, context: &Arc<Context>, wanted: usiz
     let guids = first.codecs()?;
     let codecs = CODECS.into_iter().filter(|(_, guid)| guids.contains(guid)).map(|(codec, _)| codec).collect();
     Ok((codecs, 1 + others.len()))
+}
+
+/// For a GPU's name as the driver gives it.
+fn is_without_nvenc(name: &str) -> bool {
+    name.split([' ', '-']).any(|word| MODELS_WITHOUT.contains(&word))
 }
 
 fn failure(problem: impl Into<String>) -> Error {
@@ -289,5 +300,18 @@ impl Drop for Nvenc {
     /// The hardware may still be reading surfaces, so it is drained even when nobody wants the packets.
     fn drop(&mut self) {
         log(self.flush(&mut Vec::new()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_whole_name_of_a_model_rules_nvenc_out() {
+        assert!(["NVIDIA A100-SXM4-40GB", "NVIDIA H100 80GB HBM3", "NVIDIA H200"].into_iter().all(is_without_nvenc));
+        assert!(
+            !["NVIDIA RTX A1000", "NVIDIA RTX A3000", "NVIDIA A10", "NVIDIA H20"].into_iter().any(is_without_nvenc)
+        );
     }
 }
