@@ -73,7 +73,7 @@ pub fn write(
     let mut sound =
         if target.no_audio { Sound::default() } else { Sound::new(clip, span.clone(), container, target.audio_codec)? };
 
-    let hints = CopyHints { has_colour_tags: ffmpeg::copy::has_colour_tags(&source), expected: None };
+    let hints = CopyHints { has_colour_tags: ffmpeg::copy::has_colour_tags(&source) };
     let extras = Extras { tracks: sound.streams(), tags: tags(times.start), copy: Some(hints), ..Extras::default() };
     let transcoded = Transcoded { container, modified: None, extras, playlist: None, held: None };
     let file = Output::file(path).overwrite(target.overwrite && path == target.path);

@@ -151,14 +151,20 @@ pub struct Extras {
     pub covers: Vec<StreamInfo>,
     /// It is there if the video is copied.
     pub copy: Option<CopyHints>,
+    pub expected: Option<ExpectedSize>,
 }
 
 /// What a muxer needs to know of a video that it gets from a demuxer.
 #[derive(Clone, Copy)]
 pub struct CopyHints {
     pub has_colour_tags: bool,
-    /// About how many packets all tracks will have, and how many bytes.
-    pub expected: Option<(u64, u64)>,
+}
+
+/// About what all the tracks of a file will come to.
+#[derive(Clone, Copy)]
+pub struct ExpectedSize {
+    pub packets: u64,
+    pub bytes: u64,
 }
 
 /// Its times are in microseconds from the file's start.

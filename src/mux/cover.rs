@@ -5,9 +5,10 @@
 //! once the file has been ended.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::Path;
 
+use super::boxes::{self, HEADER};
 use crate::ffmpeg::packet::as_attachment;
 use crate::media::{Container, Extras, Packet, StreamInfo, StreamKind, Tags};
 
@@ -16,8 +17,6 @@ const XMP_TAG: &str = "xmp";
 const ARTWORK_TAG: &str = "com.apple.quicktime.artwork";
 /// How the text that keeps room begins.
 const MARK: &str = "vidlane keeps this room for cover art";
-/// A box's size and type. A `data` box has as many bytes between its type and its value.
-const BOX_HEADER: usize = 8;
 /// How EXIF and XMP begin in a picture. They may say when, where and with what it was shot.
 const METADATA_MARKS: [&[u8]; 5] = [b"Exif\0", b"eXIf", b"EXIF", b"Raw profile type", b"ns.adobe.com"];
 
@@ -79,7 +78,7 @@ pub fn fill_in(path: &Path, extras: &Extras) -> io::Result<()> {
         return Ok(());
     }
     let mut file = File::options().read(true).write(true).open(path)?;
-    let (start, movie) = read_movie_box(&mut file)?;
+    let (start, movie) = boxes::read_movie(&mut file)?;
     let (_, bytes, offset) = patch(extras);
     let marked = movie.windows(MARK.len()).rposition(|text| text == MARK.as_bytes());
     let place = marked.and_then(|at| at.checked_sub(offset)).filter(|at| at + bytes.len() <= movie.len());
@@ -94,16 +93,17 @@ fn patch(extras: &Extras) -> (&'static str, Vec<u8>, usize) {
         |cover: &StreamInfo| boxed(b"data", &[&data_type(cover).unwrap_or(0).to_be_bytes(), &[0; 4], &cover.headers]);
     let pictures: Vec<u8> = extras.covers.iter().flat_map(data_box).collect();
     if extras.tags.need_free_form() {
-        return (ARTWORK_TAG, pictures, 2 * BOX_HEADER);
+        // A `data` box has as many bytes again between its type and its value.
+        return (ARTWORK_TAG, pictures, 2 * HEADER);
     }
     let handler = boxed(b"hdlr", &[&[0; 8], b"mdirappl", &[0; 9]]);
     let list = boxed(b"ilst", &[&boxed(b"covr", &[&pictures])]);
-    (XMP_TAG, boxed(b"meta", &[&[0; 4], &handler, &list]), BOX_HEADER)
+    (XMP_TAG, boxed(b"meta", &[&[0; 4], &handler, &list]), HEADER)
 }
 
 fn boxed(kind: &[u8; 4], parts: &[&[u8]]) -> Vec<u8> {
     let body = parts.concat();
-    [&((BOX_HEADER + body.len()) as u32).to_be_bytes()[..], kind, &body].concat()
+    [&((HEADER + body.len()) as u32).to_be_bytes()[..], kind, &body].concat()
 }
 
 /// QuickTime's number for the picture's format.
@@ -113,22 +113,6 @@ fn data_type(cover: &StreamInfo) -> Option<u32> {
         "png" => Some(14),
         "bmp" => Some(27),
         _ => None,
-    }
-}
-
-/// Where the contents of the `moov` box begin, and those contents. A transcode has that box before its media.
-pub(super) fn read_movie_box(file: &mut File) -> io::Result<(u64, Vec<u8>)> {
-    loop {
-        let mut header = [[0; 4]; 2];
-        file.read_exact(header.as_flattened_mut())?;
-        let [size, kind] = header;
-        let length = u32::from_be_bytes(size).saturating_sub(BOX_HEADER as u32);
-        if &kind == b"moov" {
-            let start = file.stream_position()?;
-            let mut contents = vec![0; length as usize];
-            return file.read_exact(&mut contents).map(|()| (start, contents));
-        }
-        file.seek(SeekFrom::Current(length.into()))?;
     }
 }
 

@@ -8,17 +8,13 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::cover::read_movie_box;
-use super::view_boxes::{HEADER, find, size};
+use super::boxes::{self, FIELDS, Field, HEADER, find};
 use crate::media::{MICROSECOND, Rational};
-
-/// Where a box's own fields begin, after its version and flags.
-const FIELDS: usize = HEADER + 4;
 
 /// Hides the first track from this time on, in microseconds.
 pub fn end_video_at(path: &Path, micros: i64) -> io::Result<()> {
     let mut file = File::options().read(true).write(true).open(path)?;
-    let (start, mut movie) = read_movie_box(&mut file)?;
+    let (start, mut movie) = boxes::read_movie(&mut file)?;
     shorten(&mut movie, micros).ok_or_else(|| io::Error::other("its index has no edit list"))?;
     file.write_all_at(&movie, start)
 }
@@ -31,8 +27,7 @@ fn shorten(movie: &mut [u8], micros: i64) -> Option<()> {
     let nearest = MICROSECOND.rescale(micros, clock);
     let end = (nearest - i64::from(clock.rescale(nearest, MICROSECOND) > micros)).max(1) as u64;
 
-    let tracks = std::iter::successors(find(movie, 0, b"trak"), |&at| find(movie, at + size(movie, at)?, b"trak"));
-    let tracks: Vec<_> = tracks.collect();
+    let tracks = boxes::tracks(movie);
     let elst = find(movie, find(movie, tracks.first()? + HEADER, b"edts")? + HEADER, b"elst")?;
     let bytes = width(movie, elst)?;
     let edit = |number: usize| Field { at: elst + FIELDS + 4 + number * (2 * bytes + 4), bytes };
@@ -58,22 +53,4 @@ fn track_length(movie: &[u8], trak: usize) -> Option<Field> {
 /// How many bytes each time in a box has, which its version tells.
 fn width(movie: &[u8], at: usize) -> Option<usize> {
     Some(if *movie.get(at + HEADER)? == 0 { 4 } else { 8 })
-}
-
-/// A big-endian number in the index.
-#[derive(Clone, Copy)]
-struct Field {
-    at: usize,
-    bytes: usize,
-}
-
-impl Field {
-    fn read(self, movie: &[u8]) -> Option<u64> {
-        Some(movie.get(self.at..self.at + self.bytes)?.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
-    }
-
-    fn write(self, movie: &mut [u8], number: u64) -> Option<()> {
-        movie.get_mut(self.at..self.at + self.bytes)?.copy_from_slice(&number.to_be_bytes()[8 - self.bytes..]);
-        Some(())
-    }
 }

@@ -181,11 +181,11 @@ impl Sink for FileSink {
         {
             self.context.counters.stats().written.add(&packet);
         }
-        let is_copy = self.transcoded.as_ref().is_some_and(|it| it.extras.copy.is_some());
+        let is_transcoded = self.transcoded.is_some();
         let bytes = packet.size;
         let (writer, draft) = self.file();
         writer.write(packet)?;
-        if is_copy {
+        if is_transcoded {
             draft.write_back(bytes);
         }
         self.has_video |= is_video;

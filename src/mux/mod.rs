@@ -5,6 +5,8 @@
 //! not matter to it whether the packets come from an encoder or a demuxer.
 
 #[cfg(feature = "ffmpeg")]
+mod boxes;
+#[cfg(feature = "ffmpeg")]
 mod captions;
 #[cfg(feature = "ffmpeg")]
 mod copied;

@@ -271,7 +271,7 @@ impl Muxer {
 
     /// Has libavformat move the media to make room for the index, if the room that was kept is too small.
     fn check_index_room(&mut self) -> Result<()> {
-        let Some(room) = self.index_room.take().filter(|room| !room.is_enough()) else { return Ok(()) };
+        let Some(room) = self.index_room.as_ref().filter(|room| !room.is_enough()) else { return Ok(()) };
         self.output.set_option(c"moov_size", c"0");
         self.output.set_option(c"movflags", c"+faststart");
         self.output.flush().map_err(|error| self.failure(error))?;
@@ -312,6 +312,9 @@ impl FileWriter for Muxer {
         // The trailer is written whatever happens, as it also frees what the muxer holds.
         let trailer = self.output.inner.write_trailer().and_then(|()| self.output.flush());
         audio.and(queued).and(header.and(trailer).map_err(|error| self.failure(error)))?;
+        if let Some(room) = &self.index_room {
+            room.close_large_gap().map_err(|cause| Error::writing(&self.path, &cause))?;
+        }
         if let Some(boxes) = &self.view_boxes {
             boxes.write().map_err(|cause| Error::writing(&self.path, &cause))?;
         }

@@ -9,12 +9,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::boxes::{HEADER, find, size};
 use crate::media::{Container, Projection, Sphere, StereoPacking, Tags, Views};
 
 /// The video's description lies within this many bytes of the start, as the index is at the front and it is track 1.
 const HEAD_BYTES: u64 = 1 << 20;
-/// The bytes of a box's size and type.
-pub(super) const HEADER: usize = 8;
 /// Where the length of the name is in a `hdlr` box.
 const NAME_LENGTH: usize = HEADER + 24;
 
@@ -96,16 +95,6 @@ fn plain_box(kind: &[u8; 4], body: &[u8]) -> Vec<u8> {
 /// A box with a version and flags, all 0.
 fn full_box(kind: &[u8; 4], body: &[u8]) -> Vec<u8> {
     plain_box(kind, &[&[0; 4], body].concat())
-}
-
-/// Where the first box of this kind begins, among the one at `from` and those after it.
-pub(super) fn find(head: &[u8], from: usize, kind: &[u8; 4]) -> Option<usize> {
-    let mut boxes = std::iter::successors(Some(from), |&at| Some(at + size(head, at)?));
-    boxes.find(|&at| head.get(at + 4..at + HEADER) == Some(kind))
-}
-
-pub(super) fn size(head: &[u8], at: usize) -> Option<usize> {
-    Some(u32::from_be_bytes(*head.get(at..)?.first_chunk()?) as usize).filter(|&size| size >= HEADER)
 }
 
 fn resize(head: &mut [u8], at: usize, change: impl Fn(usize) -> usize) -> Option<()> {

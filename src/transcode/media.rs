@@ -10,14 +10,16 @@ use super::tracks::Tracks;
 use super::work::Work;
 use super::{Engines, Job, Opened, Source, Targets, Video, engines, nothing_in_span, thumbnail};
 use crate::bitstream::Scanner;
-use crate::config::{DecoderChoice, Input, TranscodeSettings};
+use crate::config::{DecoderChoice, Input, Span, TranscodeSettings};
 use crate::decode::Decoded;
 use crate::demux::Demuxer;
 use crate::error::{Error, Result};
 use crate::ffmpeg::side_data::SideData;
 use crate::ffmpeg::{self, audio};
 use crate::media::timestamps::SECOND;
-use crate::media::{Container, DamageLog, Extras, Fault, MICROSECOND, PixelFormat, Rational, Warning};
+use crate::media::{
+    Container, DamageLog, ExpectedSize, Extras, Fault, MICROSECOND, PixelFormat, Rational, StreamKind, Warning,
+};
 use crate::os::{self, CancelToken, step};
 use crate::pipeline::{Feed, TrackFeed};
 use crate::reader::{Item, SpanReader};
@@ -26,6 +28,8 @@ use crate::reader::{Item, SpanReader};
 const MOST_EARLY_PACKETS: usize = 2000;
 /// No encoder is opened for more pixels than this on a header's word alone.
 const MOST_STATED_PIXELS: u64 = 4096 * 2304;
+/// A little more than AAC, AC-3 and Opus have at 48 kHz.
+const AUDIO_PACKET_RATE: f64 = 52.0;
 
 pub struct MediaSource {
     reader: SpanReader,
@@ -74,6 +78,9 @@ impl MediaSource {
             expected_frames = Some(1);
         }
         let (frames, video) = FrameSender::new(job, &reader, (&first, reader.span.start), targets, &mut extras)?;
+        if settings.target_size.is_none() {
+            extras.expected = expected_size(job, &reader.demuxer, reader.span, video.input.rate, &extras);
+        }
         Ok(Opened {
             engine,
             video,
@@ -209,6 +216,23 @@ fn stated_video(reader: &SpanReader, awaits_nvdec: bool, settings: &TranscodeSet
     });
     let input = Cadence::apply(Cadence::new(&input, settings).ok()?.as_ref(), input);
     Some(Video { input, orientation: side_data.orientation(), hdr: side_data.hdr() })
+}
+
+/// About what so many frames a second and the other tracks will come to, taking the bit rate to be the input's.
+pub fn expected_size(
+    job: Job<'_>,
+    demuxer: &Demuxer,
+    span: Span,
+    rate: Rational,
+    extras: &Extras,
+) -> Option<ExpectedSize> {
+    let length = demuxer.length?;
+    let wanted = span.end.unwrap_or(length).min(length).saturating_sub(span.start).max(0) as f64;
+    let input_bytes: u64 = job.inputs().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
+    let audio_tracks = extras.tracks.iter().filter(|track| track.kind == StreamKind::Audio).count();
+    let packets = (wanted / 1e6 * (rate.as_f64() + AUDIO_PACKET_RATE * audio_tracks as f64)) as u64;
+    let bytes = (input_bytes as f64 * wanted / length as f64) as u64;
+    Some(ExpectedSize { packets: packets.saturating_add(packets / 16), bytes })
 }
 
 pub fn no_frame(path: &Path, reader: &SpanReader) -> Error {

@@ -1,9 +1,16 @@
-//! Adds boxes that FFmpeg's programs can't write to the video's description in an MP4 or QuickTime file.
+//! Lists the boxes of an MP4 or QuickTime file, and adds those that FFmpeg's programs can't write.
 
 use crate::support::studio::Studio;
 
 pub fn plain_box(kind: &str, body: &[u8]) -> Vec<u8> {
     [&(body.len() as u32 + 8).to_be_bytes(), kind.as_bytes(), body].concat()
+}
+
+/// The types of a file's outermost boxes, with spaces between them.
+pub fn top_boxes(file: &[u8]) -> String {
+    let size = |at: usize| u32::from_be_bytes(file[at..at + 4].try_into().unwrap()) as usize;
+    let starts = std::iter::successors(Some(0), |&at| Some(at + size(at).max(8)).filter(|&next| next < file.len()));
+    starts.map(|at| String::from_utf8_lossy(&file[at + 4..at + 8])).collect::<Vec<_>>().join(" ")
 }
 
 /// Copies a file of H.264 or HEVC alone. Its index must be at the end, so that no offset changes.

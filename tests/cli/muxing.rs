@@ -1,5 +1,6 @@
 //! Times and sizes that strain a container.
 
+use crate::boxes::top_boxes;
 use crate::support::studio::*;
 
 fn last_time(studio: &Studio, name: &str, stream: &str) -> f64 {
@@ -61,4 +62,19 @@ fn a_fragment_that_outgrows_its_memory_is_ended_inside_its_segment() {
     assert_eq!((&durations[..], fragments), (&["2.000000,", "0.400000,"][..], 3));
     assert_eq!(studio.of_streams("out.m3u8", "nb_read_frames")[0], "60");
     assert!((last_time(&studio, "out-video.mp4", "v") - last_time(&studio, "in.mkv", "v")).abs() < 0.001);
+}
+
+#[test]
+fn the_room_for_an_index_stays_only_in_a_file_that_turns_out_large() {
+    let studio = Studio::new();
+    let noise = "-f lavfi -i nullsrc=s=640x480:r=25:d=1,geq=255*random(1):128:128";
+    studio.ffmpeg(&format!("{noise} {SOUND} -c:v rawvideo -pix_fmt yuv420p -c:a aac noise.nut"));
+    studio.ffmpeg(&format!("{PICTURE} {SOUND} -s 640x480 -c:v rawvideo -pix_fmt yuv420p -c:a aac plain.nut"));
+    for (name, boxes) in [("noise.nut", "ftyp moov free wide mdat"), ("plain.nut", "ftyp moov wide mdat")] {
+        studio.transcode(&format!("{name} -o out.mov -y --lossless --encoder libx264 --preset fast"));
+        assert_eq!(top_boxes(&studio.read("out.mov")), boxes);
+        assert!(studio.frames("out.mov", "yuv420p") == studio.frames(name, "yuv420p"), "{name}");
+        let sound = |name| studio.ffmpeg(&format!("-ignore_editlist 1 -i {name} -map 0:a -c copy -f data -"));
+        assert!(sound("out.mov") == studio.ffmpeg(&format!("-i {name} -map 0:a -c copy -f data -")), "{name}");
+    }
 }

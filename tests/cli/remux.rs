@@ -4,6 +4,7 @@ use std::fs::File;
 
 use serde_json::Value;
 
+use crate::boxes::top_boxes;
 use crate::boxes::{add_boxes, plain_box};
 use crate::numbered::NUMBERED;
 use crate::support::studio::*;
@@ -241,11 +242,7 @@ fn a_large_mp4_has_its_index_at_the_front_whether_or_not_it_was_foreseen() {
     studio.ffmpeg(&format!("-i foreseen.mkv {tiny_packets} -c:v copy unforeseen.nut"));
     for name in ["foreseen.mkv", "unforeseen.nut"] {
         assert_eq!(copy(&studio, &format!("{name} -o out.mov")), "[]");
-        let file = studio.read("out.mov");
-        let size = |at: usize| u32::from_be_bytes(file[at..at + 4].try_into().unwrap()) as usize;
-        let boxes = std::iter::successors(Some(0), |&at| Some(at + size(at).max(8)).filter(|&next| next < file.len()));
-        let kinds: Vec<_> = boxes.map(|at| String::from_utf8_lossy(&file[at + 4..at + 8])).collect();
-        assert_eq!(kinds.join(" "), "ftyp moov free wide mdat", "{name}");
+        assert_eq!(top_boxes(&studio.read("out.mov")), "ftyp moov free wide mdat", "{name}");
         assert_eq!(packets(&studio, "out.mov", "v", "data_hash"), packets(&studio, name, "v", "data_hash"));
     }
 }

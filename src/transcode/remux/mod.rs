@@ -6,13 +6,13 @@
 mod cut;
 mod packets;
 
-use std::{fs, slice};
+use std::slice;
 
 use ffmpeg_next::frame;
 
 pub use self::cut::{Cut, Fate, Search};
 use self::packets::Packets;
-use super::media::{longest_mp4_pause, pause_warnings};
+use super::media::{expected_size, longest_mp4_pause, pause_warnings};
 use super::pace::Unevenness;
 use super::tracks::Tracks;
 use super::{Job, Report, Targets, selection, views};
@@ -21,15 +21,13 @@ use crate::error::{Error, Result};
 use crate::ffmpeg;
 use crate::ffmpeg::side_data::{Orientation, SideData};
 use crate::media::{
-    Codec, Container, CopyHints, DamageLog, Extras, Fault, MICROSECOND, Rational, StreamKind, Warning, counted,
+    Codec, Container, CopyHints, DamageLog, ExpectedSize, Extras, Fault, MICROSECOND, Rational, Warning, counted,
 };
 use crate::mux::{CopiedVideo, Transcoded};
 use crate::os::{CancelToken, step};
 use crate::pipeline::CopyOutput;
 use crate::reader::SpanReader;
 
-/// A little more than AAC, AC-3 and Opus have at 48 kHz.
-const AUDIO_PACKET_RATE: f64 = 52.0;
 const EXACT_CUTS: &str = "an MP4 or QuickTime file hides such frames, and without --codec copy there are none";
 
 impl Job<'_> {
@@ -139,8 +137,11 @@ impl<'a> Remux<'a> {
         if !matches!(container, Container::Matroska | Container::WebM) {
             extras.video_tags.remove("alpha_mode");
         }
-        let expected = remux.expected_size(&extras);
-        extras.copy = Some(CopyHints { has_colour_tags: ffmpeg::copy::has_colour_tags(&source), expected });
+        let rate = remux.video.stream.timing.rate;
+        let expected = expected_size(job, &remux.packets.reader.demuxer, remux.span, rate, &extras);
+        let held = remux.packets.held.len() as u64;
+        extras.expected = expected.map(|size| ExpectedSize { packets: size.packets + held, ..size });
+        extras.copy = Some(CopyHints { has_colour_tags: ffmpeg::copy::has_colour_tags(&source) });
         Ok((remux, extras))
     }
 
@@ -221,17 +222,6 @@ impl<'a> Remux<'a> {
         let ends = self.span.end.map_or(f64::INFINITY, |end| end as f64 / 1e6);
         let is_within = move |fault: &&Fault| fault.last >= self.packets.begins && fault.first <= ends;
         self.packets.reader.damage.faults.iter().filter(is_within)
-    }
-
-    /// About how many packets and bytes the output will have, if the input tells.
-    fn expected_size(&self, extras: &Extras) -> Option<(u64, u64)> {
-        let length = self.packets.reader.demuxer.length?;
-        let wanted = self.span.end.unwrap_or(length).min(length).saturating_sub(self.span.start).max(0) as f64;
-        let input_bytes: u64 = self.job.inputs().filter_map(|path| fs::metadata(path).ok()).map(|it| it.len()).sum();
-        let audio_tracks = extras.tracks.iter().filter(|track| track.kind == StreamKind::Audio).count();
-        let rate = self.video.stream.timing.rate.as_f64() + AUDIO_PACKET_RATE * audio_tracks as f64;
-        let packets = (wanted / 1e6 * rate) as u64 + self.packets.held.len() as u64;
-        Some((packets + packets / 16, (input_bytes as f64 * wanted / length as f64) as u64))
     }
 
     fn plan(&self, targets: &Targets) -> String {
