@@ -23,6 +23,7 @@ use nvidia_video_codec_sdk::sys::nvEncodeAPI as sys;
 use self::config::{CODECS, Config, Headroom, StreamFormat};
 use self::session::{Handle, Session, Verdict, log};
 use super::{EncodeRequest, Encoder, EncoderInfo, Submission};
+use crate::config::EncoderChoice;
 use crate::cuda::Context;
 use crate::error::{Error, Result, Unavailable};
 use crate::frame::{MemoryKind, Picture};
@@ -46,7 +47,10 @@ pub fn open(
     if library.is_none() && context.is_none() {
         return Err(Error::unsupported("NVENC takes only frames that are on the GPU", "use the GPU backend"));
     }
-    if library.is_none() && context.is_some_and(|context| is_without_nvenc(&context.gpu().name)) {
+    // Tests put a stand-in in the place of the driver's library.
+    let may_skip =
+        request.settings.encoder == EncoderChoice::Auto && library.is_none() && !cfg!(feature = "test-hooks");
+    if may_skip && context.is_some_and(|context| is_without_nvenc(&context.gpu().name)) {
         return Err(Unavailable::NoNvenc.into());
     }
     let mut headroom = Headroom::StatedLevel;
