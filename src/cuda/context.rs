@@ -19,9 +19,11 @@ pub struct Context {
     /// Owns a context made for us alone. Without it, `raw` is the GPU's primary context.
     private: Option<Arc<CudaContext>>,
     modules: Mutex<HashMap<String, Arc<Mutex<Option<Module>>>>>,
+    /// Making or destroying an event holds up every other thread's launches, so those that have passed are reused.
+    pub(super) idle_events: Mutex<Vec<sys::CUevent>>,
 }
 
-// SAFETY: the driver lets any number of threads use a context and its modules at once.
+// SAFETY: the driver lets any number of threads use a context, its modules and its events at once.
 unsafe impl Send for Context {}
 // SAFETY: as above.
 unsafe impl Sync for Context {}
@@ -32,7 +34,7 @@ impl Context {
         let _step = step!("open the context");
         // SAFETY: the handle comes from the driver, and `drop` releases the context.
         let raw = unsafe { result::primary_ctx::retain(gpu.device) }.check("open the GPU")?;
-        Ok(Arc::new(Self { raw, gpu, private: None, modules: Mutex::default() }))
+        Ok(Arc::new(Self { raw, gpu, private: None, modules: Mutex::default(), idle_events: Mutex::default() }))
     }
 
     /// A new context that nothing else uses.
@@ -40,7 +42,13 @@ impl Context {
         // Creating a context makes it current, so the creating thread must be one that nobody will miss.
         let ordinal = gpu.device as usize;
         let context = on_spare_thread(move || CudaContext::new_non_primary(ordinal, 0))?.check("create a context")?;
-        Ok(Arc::new(Self { raw: context.cu_ctx(), gpu, private: Some(context), modules: Mutex::default() }))
+        Ok(Arc::new(Self {
+            raw: context.cu_ctx(),
+            gpu,
+            private: Some(context),
+            modules: Mutex::default(),
+            idle_events: Mutex::default(),
+        }))
     }
 
     pub fn gpu(&self) -> &Gpu {
@@ -86,7 +94,11 @@ impl Drop for Context {
     fn drop(&mut self) {
         for module in std::mem::take(self.modules.get_mut()).into_values().filter_map(|slot| slot.lock().take()) {
             // SAFETY: every kernel holds the context, so none is left to launch from the module.
-            self.clean_up("unload kernels", || unsafe { result::module::unload(module.0) });
+            self.clean_up("unload kernels", || unsafe { result::module::unload(module.raw) });
+        }
+        for idle in std::mem::take(self.idle_events.get_mut()) {
+            // SAFETY: the handle is alive, and nothing else has it.
+            self.clean_up("destroy an event", || unsafe { result::event::destroy(idle) });
         }
         let released = match self.private.take() {
             // cudarc makes the context current to destroy it.
@@ -113,27 +125,46 @@ pub enum Code {
 }
 
 /// A loaded module. Its context unloads it.
-struct Module(sys::CUmodule);
+struct Module {
+    raw: sys::CUmodule,
+    /// The kernels that have been found in it. Asking the driver again would hold up every other thread's launches.
+    functions: HashMap<String, sys::CUfunction>,
+}
 
-// SAFETY: a module's handle may be used from any thread.
+// SAFETY: the handles of a module and its functions may be used from any thread.
 unsafe impl Send for Module {}
 
 impl Module {
     fn load(context: &Context, code: Code) -> Result<Self> {
         let _step = step!("load a module of kernels");
-        let cubin = match code {
-            Code::Ptx(text) => return Self::compile(context, &c_text(text)),
-            Code::Cubin(cubin) => cubin,
+        let raw = match code {
+            Code::Ptx(text) => Self::compile(context, &c_text(text)),
+            Code::Cubin(cubin) => Self::load_cubin(context, cubin),
         };
+        Ok(Self { raw: raw?, functions: HashMap::new() })
+    }
+
+    fn function(&mut self, context: &Context, name: &str) -> Result<sys::CUfunction> {
+        if let Some(&known) = self.functions.get(name) {
+            return Ok(known);
+        }
+        let text = c_text(name.to_owned());
+        // SAFETY: the module stays loaded for as long as the context lives.
+        let raw = context.run("find a kernel", || unsafe { result::module::get_function(self.raw, text) })?;
+        self.functions.insert(name.to_owned(), raw);
+        Ok(raw)
+    }
+
+    fn load_cubin(context: &Context, cubin: &[u8]) -> Result<sys::CUmodule> {
         // The driver reads an ELF file's fields in place.
         let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(cubin);
         // SAFETY: the image is a whole cubin, which the driver copies.
-        context.run("load its kernels", || unsafe { result::module::load_data(aligned.as_ptr().cast()) }).map(Self)
+        context.run("load its kernels", || unsafe { result::module::load_data(aligned.as_ptr().cast()) })
     }
 
     /// Compiles PTX with the linker, and loads the result. Loading the PTX itself would compile it under the context's
     /// lock, and stall every running pipeline for a tenth of a second.
-    fn compile(context: &Context, ptx: &CStr) -> Result<Self> {
+    fn compile(context: &Context, ptx: &CStr) -> Result<sys::CUmodule> {
         let text = ptx.as_ptr().cast_mut().cast();
         let bytes = ptx.count_bytes() + 1;
         let kind = sys::CUjitInputType::CU_JIT_INPUT_PTX;
@@ -149,7 +180,7 @@ impl Module {
                 .result()
                 .and_then(|()| sys::cuLinkComplete(linker, &mut image, &mut image_bytes).result())
                 .and_then(|()| result::module::load_data(image));
-            sys::cuLinkDestroy(linker).result().and(loaded).map(Self)
+            sys::cuLinkDestroy(linker).result().and(loaded)
         })
     }
 }
@@ -182,13 +213,10 @@ impl Kernel {
     pub fn load(context: &Arc<Context>, key: String, name: &str, code: impl FnOnce() -> Code) -> Result<Self> {
         // Each module has its own lock: pipelines that open together compile it once, and others don't wait for it.
         let slot = context.modules.lock().entry(key).or_default().clone();
-        let module = match &mut *slot.lock() {
-            Some(loaded) => loaded.0,
-            empty => empty.insert(Module::load(context, code())?).0,
+        let raw = match &mut *slot.lock() {
+            Some(loaded) => loaded.function(context, name)?,
+            empty => empty.insert(Module::load(context, code())?).function(context, name)?,
         };
-        let name = c_text(name.to_owned());
-        // SAFETY: the module stays loaded for as long as the context lives.
-        let raw = context.run("find a kernel", || unsafe { result::module::get_function(module, name) })?;
         Ok(Self { raw, context: context.clone() })
     }
 

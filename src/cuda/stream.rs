@@ -153,7 +153,9 @@ unsafe impl Sync for Event {}
 
 impl Event {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
-        let raw = context.run("create an event", || result::event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING))?;
+        let idle = context.idle_events.lock().pop();
+        let create = || result::event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING);
+        let raw = idle.map_or_else(|| context.run("create an event", create), Ok)?;
         Ok(Self { raw, context: context.clone(), recorded: AtomicU64::new(0), passed: Mutex::new(0) })
     }
 
@@ -170,7 +172,7 @@ impl Event {
     }
 }
 
-// SAFETY: the event is destroyed only when this is dropped.
+// SAFETY: the event is destroyed or reused only when this is dropped.
 unsafe impl Fence for Event {
     fn raw_event(&self) -> usize {
         self.raw.expose_provenance()
@@ -199,6 +201,10 @@ unsafe impl Fence for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
+        // One that has passed behaves as a new one does.
+        if self.has_passed().unwrap_or(false) {
+            return self.context.idle_events.lock().push(self.raw);
+        }
         // SAFETY: the handle is alive, and is not used again. The driver defers the release while work is pending.
         self.context.clean_up("destroy an event", || unsafe { result::event::destroy(self.raw) });
     }
