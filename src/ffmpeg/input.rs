@@ -81,7 +81,13 @@ fn open_with(
             super::log::demuxer_complained();
         }
 
-        let mut limits: Vec<_> = input.streams().map(|_| decoder_limits().disown()).collect();
+        // It decodes a few frames for their format alone.
+        let options = || {
+            let mut options = decoder_limits();
+            options.set("skip_loop_filter", "all");
+            options.disown()
+        };
+        let mut limits: Vec<_> = input.streams().map(|_| options()).collect();
         let per_stream = if limits.is_empty() { null_mut() } else { limits.as_mut_ptr() };
         let probed = avformat_find_stream_info(input.as_mut_ptr(), per_stream);
         for limits in limits {

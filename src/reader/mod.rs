@@ -103,7 +103,7 @@ impl Reader {
         };
         let mut results = thread::scope(|scope| {
             // This thread works too, so all clips are read even if the system refuses others.
-            let others = 1..options.cores().min(count);
+            let others = 1..options.clips_at_once(engine).min(count);
             let others: Vec<_> = others.map_while(|_| os::spawn_scoped(scope, "vidlane-read", work).ok()).collect();
             let mut results = work();
             results.extend(others.into_iter().flat_map(|other| other.join().expect("its panics are contained")));

@@ -16,8 +16,10 @@ use crate::os::{self, CancelToken};
 
 /// In a smaller picture, the driver's work on each frame outweighs the decoding.
 const LEAST_PIXELS_FOR_NVDEC: u64 = 200_000;
-/// How many videos keep an NVDEC engine busy, as each also spends time on the CPU.
-const VIDEOS_PER_ENGINE: usize = 4;
+/// How many readers keep an NVDEC engine busy, as each also waits for its caller.
+const READERS_PER_ENGINE: usize = 4;
+/// Clips wait for nothing. Those beyond so many are decoded on the CPU meanwhile.
+const CLIPS_PER_ENGINE: usize = 2;
 /// How many cores decode as fast as one engine.
 const CORES_PER_ENGINE: usize = 8;
 /// libavcodec gains nothing from more threads, and each holds a frame.
@@ -52,8 +54,13 @@ impl ReadOptions {
         Self { cancel: token.clone(), ..self }
     }
 
-    pub(super) fn cores(&self) -> usize {
+    fn cores(&self) -> usize {
         self.threads.unwrap_or_else(os::cores).max(1)
+    }
+
+    /// How many clips are read at once. One that is on NVDEC leaves its core to another, unless the cores are limited.
+    pub(super) fn clips_at_once(&self, engine: &Engine) -> usize {
+        self.cores() * if self.threads.is_none() && engine.first_nvdec().is_some() { 2 } else { 1 }
     }
 
     /// The cores for each of so many videos.
@@ -77,8 +84,8 @@ impl ReadOptions {
         let longest_wait = OPENING.mul_f64(1.0 + videos as f64 / 2.0);
         // Frames that stay on the GPU would otherwise have to be uploaded.
         let fewest_engines = if self.on_gpu { 1 } else { self.share(videos) / CORES_PER_ENGINE + 1 };
-        let for_picked =
-            AdmissionLimits { per_engine: VIDEOS_PER_ENGINE, fewest_engines, longest_wait, ..AdmissionLimits::NONE };
+        let per_engine = if videos > 1 { CLIPS_PER_ENGINE } else { READERS_PER_ENGINE };
+        let for_picked = AdmissionLimits { per_engine, fewest_engines, longest_wait, ..AdmissionLimits::NONE };
         let for_long = AdmissionLimits { longest_wait: Duration::MAX, ..for_picked };
         Decoders {
             threads: self.share(videos).min(MOST_DECODER_THREADS),
