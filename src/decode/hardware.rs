@@ -35,9 +35,9 @@ pub type Accelerator = Box<dyn FnMut(HwCodec, Probe<'_>) -> Result<Option<Box<dy
 
 /// One stream's access to the hardware, for as long as its format stays.
 pub trait Hardware: Send {
-    /// A decoder that will start at a keyframe of this role. There is always a first one. There are others while the
-    /// engines have room.
-    fn decoder(&mut self, start: Role) -> Option<Box<dyn HwDecoder>>;
+    /// A decoder that will start at a keyframe of this role, so many pictures into the stream. There is always a first
+    /// one. There are others while the engines have room.
+    fn decoder(&mut self, start: Role, position: u64) -> Option<Box<dyn HwDecoder>>;
 
     /// How many decoders the stream starts with, and how many can be of use to it.
     fn lanes(&self) -> RangeInclusive<usize>;

@@ -156,7 +156,7 @@ impl VideoDecoder {
     /// The same, for any hardware.
     pub fn accelerate(&mut self, accelerator: Accelerator, insists: bool) -> Result<(), String> {
         let scanner = match PictureScanner::new(&self.stream) {
-            None => Err(format!("it is {}, and not H.264 or HEVC", self.stream.codec)),
+            None => Err(format!("it is {}, and not H.264, HEVC, VP9 or AV1", self.stream.codec)),
             Some(_) if alpha::decoder_for(&self.stream).is_some() => Err("it has an alpha channel".into()),
             Some(scanner) => Ok(scanner),
         };

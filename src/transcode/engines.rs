@@ -259,6 +259,7 @@ fn limits(
         // An encoder either needs the cores itself, or is on the GPU, where the frames then need no upload.
         fewest_engines: if is_encoded { 1 } else { (cores / CORES_PER_ENGINE) as usize + 1 },
         longest_wait,
+        last_frames: frames.filter(|_| load_hint.others == 0 && load_hint.work_ahead == 0.0),
         ..AdmissionLimits::NONE
     })
 }

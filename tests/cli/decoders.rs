@@ -91,7 +91,11 @@ fn nvdec_gives_the_same_frames_times_and_tags_as_the_cpu() {
 #[ignore = "needs a GPU"]
 fn vp9_goes_to_nvdec_unless_the_job_is_strict_or_the_picture_is_odd() {
     let studio = Studio::new();
-    for (name, options) in [("8.webm", "-s 322x242"), ("10.mp4", "-pix_fmt yuv420p10le -color_range pc")] {
+    // With layers of hidden frames, a packet may only show an earlier one.
+    let layered = "-auto-alt-ref 6 -lag-in-frames 25 -cpu-used 2";
+    for (name, options) in
+        [("8.webm", "-s 322x242"), ("10.mp4", "-pix_fmt yuv420p10le -color_range pc"), ("layered.webm", layered)]
+    {
         // Only a second pass makes hidden frames.
         studio.ffmpeg(&format!("{PICTURE} {VP9} {options} -pass 1 -f null -"));
         studio.ffmpeg(&format!("{PICTURE} {VP9} {options} -pass 2 {name}"));

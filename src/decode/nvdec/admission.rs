@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -59,6 +59,8 @@ pub struct AdmissionLimits {
     pub needs_damage_reports: bool,
     /// The stream is sent without some pictures that nothing refers to, which must not be taken for lost.
     pub skips_pictures: bool,
+    /// How many frames are to come, if no later stream will have a use for the decoders that are opened for them.
+    pub last_frames: Option<u64>,
 }
 
 impl AdmissionLimits {
@@ -69,6 +71,7 @@ impl AdmissionLimits {
         longest_wait: Duration::MAX,
         needs_damage_reports: false,
         skips_pictures: false,
+        last_frames: None,
     };
 }
 
@@ -85,10 +88,6 @@ impl Nvdec {
         limits: AdmissionLimits,
         probe: Probe<'_>,
     ) -> Result<Option<Box<dyn Hardware>>, FallbackReason> {
-        // VP9 has yet to pass its test on a GPU, and AV1 has yet to run on one.
-        if matches!(codec, HwCodec::Vp9 | HwCodec::Av1) && !cfg!(feature = "test-hooks") {
-            return Err(FallbackReason::Refused(format!("it is {codec}, and not H.264 or HEVC")));
-        }
         if limits.needs_damage_reports && !reports_damage(codec) {
             return Err(FallbackReason::Refused(format!("it overlooks damage in {codec}, and the job is strict")));
         }
@@ -125,7 +124,8 @@ impl Nvdec {
             format: probe()?,
             first: Some(first),
             frames,
-            skips_pictures: limits.skips_pictures,
+            limits,
+            began: Instant::now(),
             _counted: counted,
         })))
     }
@@ -191,18 +191,23 @@ struct AdmittedStream {
     format: Format,
     first: Option<DecoderLease>,
     frames: Arc<FramePool>,
-    skips_pictures: bool,
+    limits: AdmissionLimits,
+    began: Instant,
     _counted: CountedStream,
 }
 
 impl AdmittedStream {
     /// A lease beyond the first. The driver opens several decoders at once more slowly than one after another.
-    fn spare_lease(&self) -> Option<DecoderLease> {
+    fn spare_lease(&self, position: u64) -> Option<DecoderLease> {
         let mut usage = self.lessor.nvdec.usage.lock();
         if usage.leased >= self.lessor.most_lanes {
             return None;
         }
-        let may_open = usage.opening == 0;
+        let may_open = usage.opening == 0
+            && self
+                .limits
+                .last_frames
+                .is_none_or(|all| repays_opening(self.began.elapsed(), position, all, usage.leased));
         self.lessor.lease(&mut usage, (self.format.codec, self.format.size), may_open)
     }
 
@@ -211,16 +216,25 @@ impl AdmittedStream {
     }
 }
 
+/// Whether one more decoder saves more time than opening it takes, during which the others stand still. So many
+/// decoders have taken this long for the frames that are done.
+fn repays_opening(elapsed: Duration, done: u64, frames: u64, decoders: usize) -> bool {
+    // A header that states too few frames says nothing of the rest.
+    let Some(left) = frames.checked_sub(done) else { return true };
+    let seconds_left = elapsed.as_secs_f64() * left as f64 / done as f64;
+    seconds_left / (decoders + 1) as f64 > OPENING.as_secs_f64()
+}
+
 /// Streams that run side by side share the lanes and the memory, and so take no more between them than one would.
 impl Hardware for AdmittedStream {
-    fn decoder(&mut self, start: Role) -> Option<Box<dyn HwDecoder>> {
-        let lease = self.first.take().or_else(|| self.spare_lease())?;
+    fn decoder(&mut self, start: Role, position: u64) -> Option<Box<dyn HwDecoder>> {
+        let lease = self.first.take().or_else(|| self.spare_lease(position))?;
         Some(Box::new(Session::new(
             lease,
             self.frames.clone(),
             self.format,
             start,
-            LossCheck::new(self.skips_pictures),
+            LossCheck::new(self.limits.skips_pictures),
         )))
     }
 
@@ -282,5 +296,17 @@ impl Drop for DecoderLease {
         // Closing a decoder is slow, so others may come and go meanwhile.
         drop(usage);
         drop(closed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_decoder_is_opened_for_the_last_few_frames() {
+        let repays = |done, frames| repays_opening(Duration::from_millis(done), done, frames, 3);
+        assert_eq!([repays(240, 600), repays(480, 600), repays(480, 6000)], [true, false, true]);
+        assert!(repays(700, 600), "the header was wrong");
     }
 }

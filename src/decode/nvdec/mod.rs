@@ -4,7 +4,7 @@
 //! picture's status is checked, and decoders pass from one file to the next.
 //!
 //! It is used for H.264, HEVC, VP9 and AV1. They define every sample, so it gives what the CPU would. It tells of damage
-//! only in the first two, and only test builds admit the other two so far.
+//! only in the first two.
 //!
 //! A [`Session`](session::Session) decodes flawless streams only. At anything else it stops with a [`FallbackReason`], before it has
 //! given out a picture that is affected, so that a software decoder can take over.

@@ -52,10 +52,16 @@ struct State {
     second_fields: u32,
     /// The pictures of H.264 or HEVC that have yet to be shown, in the order of decoding.
     pending: Vec<Pending>,
-    /// The packets of VP9 or AV1 that have yet to show their one frame each. That may be any surface, even twice.
-    unshown: VecDeque<u64>,
+    unshown: VecDeque<Unshown>,
     shown: VecDeque<Shown>,
     reason: Option<FallbackReason>,
+}
+
+/// A packet of VP9 or AV1 that has yet to show its one frame.
+struct Unshown {
+    packet: u64,
+    /// That of the last frame that it decoded. It may instead show an earlier one, even for the second time.
+    surface: Option<usize>,
 }
 
 struct Pending {
@@ -139,7 +145,7 @@ impl HwDecoder for Session {
         state.new_frames = 0;
         state.second_fields = 0;
         if let codec @ (HwCodec::Vp9 | HwCodec::Av1) = state.format.codec {
-            state.unshown.push_back(packet);
+            state.unshown.push_back(Unshown { packet, surface: None });
             let delimiter = if codec == HwCodec::Av1 { &TEMPORAL_DELIMITER[..] } else { &[] };
             // `END_OF_PICTURE` would promise one frame, and hidden ones may come before it.
             return self.parse(&[delimiter, units].concat(), HAS_TIMESTAMP);
@@ -222,7 +228,10 @@ impl State {
         }
         match self.format.codec {
             HwCodec::H264 | HwCodec::Hevc => self.add_pending(picture)?,
-            HwCodec::Vp9 | HwCodec::Av1 => check_frame(self.format, picture)?,
+            HwCodec::Vp9 | HwCodec::Av1 => {
+                check_frame(self.format, picture)?;
+                self.unshown.back_mut().ok_or(NEVER_SHOWN)?.surface = Some(picture.CurrPicIdx as usize);
+            }
         }
         // SAFETY: the parameters are the parser's, which has announced this config.
         unsafe { self.decoder()?.decode(picture) }
@@ -258,8 +267,9 @@ impl State {
         if reports_damage(self.format.codec) {
             return self.show_pending(surface, picture);
         }
-        let packet = self.unshown.pop_front().filter(|&packet| packet as i64 == picture.timestamp);
-        let packet = packet.ok_or(NEVER_SHOWN)?;
+        // The parser gives a packet's timestamp to its first frame, even if that is hidden.
+        let is_its_own = |it: &Unshown| it.surface == Some(surface) || it.packet as i64 == picture.timestamp;
+        let Unshown { packet, .. } = self.unshown.pop_front().filter(is_its_own).ok_or(NEVER_SHOWN)?;
         let frame = self.decoder()?.fetch(surface, &self.frames)?;
         self.shown.push_back(Shown { packet, last_packet: packet, fields: FieldOrder::Progressive, frame });
         Ok(())

@@ -186,7 +186,7 @@ impl ParallelDecoder {
     /// Does nothing if the engines are busy.
     fn start_lane(&mut self, keyframe: u64) -> Result<(), FallbackReason> {
         let unit = self.shared.state.lock().unit(keyframe).cloned().flatten().expect("the keyframe is queued");
-        let Some(decoder) = self.hardware.decoder(unit.role) else { return Ok(()) };
+        let Some(decoder) = self.hardware.decoder(unit.role, keyframe) else { return Ok(()) };
         let shared = self.shared.clone();
         // The thread looks for its lane as soon as it has the lock.
         let mut state = self.shared.state.lock();

@@ -102,7 +102,7 @@ mod tests {
     }
 
     impl Hardware for Gpu {
-        fn decoder(&mut self, _: Role) -> Option<Box<dyn HwDecoder>> {
+        fn decoder(&mut self, _: Role, _: u64) -> Option<Box<dyn HwDecoder>> {
             None
         }
 

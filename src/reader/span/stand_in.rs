@@ -73,7 +73,7 @@ impl StandIn {
 struct Stream(StandIn, HwCodec);
 
 impl Hardware for Stream {
-    fn decoder(&mut self, _: Role) -> Option<Box<dyn HwDecoder>> {
+    fn decoder(&mut self, _: Role, _: u64) -> Option<Box<dyn HwDecoder>> {
         // It knows only what it is sent, as NVDEC does.
         let mut bare = Parameters::new();
         bare.set_medium(Type::Video);
