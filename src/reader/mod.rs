@@ -19,6 +19,7 @@ mod sound;
 mod span;
 mod video;
 
+use std::iter::repeat_n;
 use std::thread;
 
 use parking_lot::Mutex;
@@ -42,6 +43,8 @@ const LARGEST_UNCHECKED_BATCH: usize = 1 << 30;
 const LONG_READ_KEYFRAMES: usize = 3;
 const LONG_READ_FRAMES: usize = 256;
 const LONG_READ_STEP: usize = 32;
+/// About how many clips NVDEC decodes for a thread in the time that a busy core takes for one.
+const CLIPS_LEFT_FOR_EACH_CORE: usize = 3;
 
 /// Reads a video's frames as RGB: in order, by index or by time.
 ///
@@ -96,16 +99,21 @@ impl Reader {
         let clips: Vec<(Source, I)> = clips.into_iter().map(|(source, indices)| (source.into(), indices)).collect();
         let count = clips.len();
         let waiting = Mutex::new(clips.into_iter().enumerate());
-        let work = || {
+        // A thread takes clips while more than so many are left.
+        let work = |reserve: usize| {
             let read = |(source, indices)| Self::among(engine, source, options, count)?.frames(indices);
-            let own = std::iter::from_fn(|| waiting.lock().next());
+            let own = std::iter::from_fn(|| Some(waiting.lock()).filter(|clips| clips.len() > reserve)?.next());
             own.map(|(number, clip)| (number, contain_panic("reading a clip", || read(clip)))).collect::<Vec<_>>()
         };
         let mut results = thread::scope(|scope| {
             // This thread works too, so all clips are read even if the system refuses others.
-            let others = 1..options.clips_at_once(engine).min(count);
-            let others: Vec<_> = others.map_while(|_| os::spawn_scoped(scope, "vidlane-read", work).ok()).collect();
-            let mut results = work();
+            let cores = options.cores().min(count);
+            // A clip takes longer on the CPU, so the threads that overflow NVDEC leave the last ones to it.
+            let extra = repeat_n(CLIPS_LEFT_FOR_EACH_CORE * cores, options.extra_clips(engine));
+            let reserves = repeat_n(0, cores.saturating_sub(1)).chain(extra.filter(|&reserve| reserve < count));
+            let spawn = |reserve| os::spawn_scoped(scope, "vidlane-read", move || work(reserve)).ok();
+            let others: Vec<_> = reserves.map_while(spawn).collect();
+            let mut results = work(0);
             results.extend(others.into_iter().flat_map(|other| other.join().expect("its panics are contained")));
             results
         });
@@ -115,6 +123,7 @@ impl Reader {
 
     /// For one of so many videos that are read together.
     fn among(engine: &Engine, source: Source, options: &ReadOptions, videos: usize) -> Result<Self> {
+        options.cancel.check()?;
         let gpu = options.gpu(engine)?;
         let mut video = Video::open(source, &options.cancel)?;
         video.decoders = options.decoders(engine, video.first.size, videos);

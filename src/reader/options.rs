@@ -19,7 +19,7 @@ const LEAST_PIXELS_FOR_NVDEC: u64 = 200_000;
 /// How many readers keep an NVDEC engine busy, as each also waits for its caller.
 const READERS_PER_ENGINE: usize = 4;
 /// Clips wait for nothing. Those beyond so many are decoded on the CPU meanwhile.
-const CLIPS_PER_ENGINE: usize = 2;
+const CLIPS_PER_ENGINE: usize = 3;
 /// How many cores decode as fast as one engine.
 const CORES_PER_ENGINE: usize = 8;
 /// libavcodec gains nothing from more threads, and each holds a frame.
@@ -54,13 +54,13 @@ impl ReadOptions {
         Self { cancel: token.clone(), ..self }
     }
 
-    fn cores(&self) -> usize {
+    pub(super) fn cores(&self) -> usize {
         self.threads.unwrap_or_else(os::cores).max(1)
     }
 
-    /// How many clips are read at once. One that is on NVDEC leaves its core to another, unless the cores are limited.
-    pub(super) fn clips_at_once(&self, engine: &Engine) -> usize {
-        self.cores() * if self.threads.is_none() && engine.first_nvdec().is_some() { 2 } else { 1 }
+    /// How many more clips than cores are read at once. One that is on NVDEC leaves its core to another.
+    pub(super) fn extra_clips(&self, engine: &Engine) -> usize {
+        if self.threads.is_none() && engine.first_nvdec().is_some() { self.cores() } else { 0 }
     }
 
     /// The cores for each of so many videos.

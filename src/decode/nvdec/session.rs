@@ -25,7 +25,6 @@ const LEAD: usize = 3;
 /// With this flag a picture is decoded within the call, which ties it to its packet.
 const END_OF_PICTURE: c_ulong = CUvideopacketflags::CUVID_PKT_ENDOFPICTURE as c_ulong;
 const END_OF_STREAM: c_ulong = CUvideopacketflags::CUVID_PKT_ENDOFSTREAM as c_ulong;
-const HAS_TIMESTAMP: c_ulong = CUvideopacketflags::CUVID_PKT_TIMESTAMP as c_ulong;
 
 /// Decodes a stream of one format, from a keyframe on.
 pub struct Session {
@@ -123,7 +122,7 @@ impl Session {
             flags,
             payload_size: bytes.len() as c_ulong,
             payload: if bytes.is_empty() { ptr::null() } else { bytes.as_ptr() },
-            timestamp: self.state().packet as i64,
+            timestamp: 0,
         };
         let _entered = context.enter()?;
         // SAFETY: the parser and the bytes are alive, and nothing else refers to the state meanwhile.
@@ -148,7 +147,7 @@ impl HwDecoder for Session {
             state.unshown.push_back(Unshown { packet, surface: None });
             let delimiter = if codec == HwCodec::Av1 { &TEMPORAL_DELIMITER[..] } else { &[] };
             // `END_OF_PICTURE` would promise one frame, and hidden ones may come before it.
-            return self.parse(&[delimiter, units].concat(), HAS_TIMESTAMP);
+            return self.parse(&[delimiter, units].concat(), 0);
         }
         self.parse(units, END_OF_PICTURE)?;
         let state = self.state();
@@ -267,9 +266,12 @@ impl State {
         if reports_damage(self.format.codec) {
             return self.show_pending(surface, picture);
         }
-        // The parser gives a packet's timestamp to its first frame, even if that is hidden.
-        let is_its_own = |it: &Unshown| it.surface == Some(surface) || it.packet as i64 == picture.timestamp;
-        let Unshown { packet, .. } = self.unshown.pop_front().filter(is_its_own).ok_or(NEVER_SHOWN)?;
+        // The parser's timestamps prove nothing, as it hands them out in turn, to hidden frames too.
+        let Unshown { packet, surface: own } = self.unshown.pop_front().ok_or(NEVER_SHOWN)?;
+        let is_of_later_packet = self.unshown.iter().any(|later| later.surface == Some(surface));
+        if own.map_or(is_of_later_packet, |own| own != surface) {
+            return Err(NEVER_SHOWN);
+        }
         let frame = self.decoder()?.fetch(surface, &self.frames)?;
         self.shown.push_back(Shown { packet, last_packet: packet, fields: FieldOrder::Progressive, frame });
         Ok(())
