@@ -24,7 +24,7 @@ mod references;
 #[cfg(feature = "ffmpeg")]
 mod scanner;
 #[cfg(feature = "ffmpeg")]
-mod vp9;
+pub mod vp9;
 
 #[cfg(feature = "ffmpeg")]
 pub use codec_string::codec_string;

@@ -6,6 +6,7 @@ use super::scanner::{Contents, Role};
 const FRAME_MARKER: u32 = 2;
 const SYNC_CODE: u32 = 0x49_8342;
 const RGB: u32 = 7;
+pub const SLOTS: usize = 8;
 
 /// Follows one stream.
 #[derive(Clone, Default)]
@@ -20,6 +21,21 @@ struct FrameHeader {
     is_shown: bool,
     /// Only a keyframe has one.
     format: Option<Format>,
+    slots: SlotUse,
+}
+
+/// What a frame does with the decoder's slots of reference frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SlotUse {
+    /// It is decoded, and goes into the slots whose bits are set.
+    Refreshes(u8),
+    /// It only shows the frame in this slot.
+    Shows(usize),
+}
+
+/// For each frame of a packet.
+pub fn slot_uses(packet: &[u8]) -> Option<Vec<SlotUse>> {
+    frames(packet)?.into_iter().map(|frame| Some(read_header(frame)?.slots)).collect()
 }
 
 impl Scanner {
@@ -65,28 +81,34 @@ fn read_header(frame: &[u8]) -> Option<FrameHeader> {
     let _reserved_zero = read(usize::from(profile == 3))?;
     let show_existing_frame = read(1)? == 1;
     if show_existing_frame {
-        return Some(FrameHeader { is_shown: true, format: None });
+        return Some(FrameHeader { is_shown: true, format: None, slots: SlotUse::Shows(read(3)? as usize) });
     }
     let is_keyframe = read(1)? == 0;
     let is_shown = read(1)? == 1;
-    let _error_resilient_mode = read(1)?;
-    if !is_keyframe {
-        return Some(FrameHeader { is_shown, format: None });
+    let is_error_resilient = read(1)? == 1;
+    let is_intra_only = read(usize::from(!is_keyframe && !is_shown))? == 1;
+    let _reset_frame_context = read(if is_keyframe || is_error_resilient { 0 } else { 2 })?;
+    if is_keyframe || is_intra_only {
+        read(24).filter(|&code| code == SYNC_CODE)?;
     }
-    read(24).filter(|&code| code == SYNC_CODE)?;
-    let ten_or_twelve_bit = read(usize::from(profile >= 2))?;
-    let color_space = read(3)?;
-    let states_subsampling = profile % 2 == 1;
-    let range_and_subsampling = read(match color_space {
-        RGB => usize::from(states_subsampling),
-        _ if states_subsampling => 4,
-        _ => 1,
-    })?;
+    let mut colour = [0; 3];
+    if is_keyframe || (is_intra_only && profile > 0) {
+        let ten_or_twelve_bit = read(usize::from(profile >= 2))?;
+        let color_space = read(3)?;
+        let states_subsampling = profile % 2 == 1;
+        let range_and_subsampling = read(match color_space {
+            RGB => usize::from(states_subsampling),
+            _ if states_subsampling => 4,
+            _ => 1,
+        })?;
+        colour = [ten_or_twelve_bit, color_space, range_and_subsampling];
+    }
+    if !is_keyframe {
+        return Some(FrameHeader { is_shown, format: None, slots: SlotUse::Refreshes(read(SLOTS)? as u8) });
+    }
     let frame_size = read(32)?;
-    Some(FrameHeader {
-        is_shown,
-        format: Some([profile, ten_or_twelve_bit, color_space, range_and_subsampling, frame_size]),
-    })
+    let format = Some([profile, colour[0], colour[1], colour[2], frame_size]);
+    Some(FrameHeader { is_shown, format, slots: SlotUse::Refreshes(u8::MAX) })
 }
 
 #[cfg(test)]
@@ -107,10 +129,19 @@ mod tests {
         assert_eq!(scan(&KEYFRAME), (Some(Role::Idr), true, false));
         assert_eq!(scan(&KEYFRAME), (Some(Role::Idr), false, false));
         assert_eq!(scan(&[&KEYFRAME[..8], &[0xe0]].concat()), (Some(Role::Idr), true, false));
-        assert_eq!(scan(&[HIDDEN, 0, SHOWN, 0xc1, 2, 1, 0xc1]), (Some(Role::Dependent), false, false));
-        assert_eq!(scan(&[SHOWN, 0, SHOWN, 0xc1, 2, 1, 0xc1]), (None, false, false));
-        assert_eq!(scan(&[HIDDEN, 0]), (None, false, false));
-        assert_eq!(scan(&[HIDDEN, 0, SHOWN, 0xc1, 2, 2, 0xc1]), (None, false, true));
+        assert_eq!(scan(&[HIDDEN, 0, 0, SHOWN, 0, 0, 0xc1, 3, 3, 0xc1]), (Some(Role::Dependent), false, false));
+        assert_eq!(scan(&[SHOWN, 0, 0, SHOWN, 0, 0, 0xc1, 3, 3, 0xc1]), (None, false, false));
+        assert_eq!(scan(&[HIDDEN, 0, 0]), (None, false, false));
+        assert_eq!(scan(&[HIDDEN, 0, 0, SHOWN, 0, 0, 0xc1, 3, 4, 0xc1]), (None, false, true));
         assert_eq!(scan(&KEYFRAME[..6]), (None, false, true));
+    }
+
+    #[test]
+    fn each_frame_tells_which_slots_it_uses() {
+        use SlotUse::*;
+        assert_eq!(slot_uses(&KEYFRAME).unwrap(), [Refreshes(0xff)]);
+        assert_eq!(slot_uses(&[0x8d]).unwrap(), [Shows(5)]);
+        let superframe = [HIDDEN, 0x00, 0x80, SHOWN, 0x00, 0x40, 0xc1, 3, 3, 0xc1];
+        assert_eq!(slot_uses(&superframe).unwrap(), [Refreshes(4), Refreshes(1)]);
     }
 }

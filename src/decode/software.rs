@@ -16,7 +16,8 @@ pub struct Software {
     watch: Watch,
     /// The stream has alpha that only a decoder which this FFmpeg lacks would read.
     pub(super) misses_alpha: bool,
-    /// For AV1, the times of the frames that are not to be shown. libdav1d's wrapper would discard the wrong ones.
+    /// For VP9 and AV1, the times of the frames that are not to be shown. libavcodec would also discard the hidden frames
+    /// of such a packet, which later ones show.
     discarded: Option<BTreeSet<i64>>,
 }
 
@@ -51,7 +52,7 @@ impl Software {
         // Only complaints about pictures count.
         watch.take();
         let misses_alpha = alpha::decoder_for(stream).is_some() && with_alpha.is_none();
-        Ok(Self { decoder, watch, misses_alpha, discarded: (stream.codec == "av1").then(BTreeSet::new) })
+        Ok(Self { decoder, watch, misses_alpha, discarded: matches!(stream.codec, "vp9" | "av1").then(BTreeSet::new) })
     }
 
     /// Whatever a new decoder makes of one packet, even one that is marked to be discarded. It is neither cropped nor

@@ -7,6 +7,8 @@ use crate::support::studio::*;
 const X264: &str = "-c:v libx264 -preset veryfast -x264-params keyint=10:scenecut=0:b-adapt=0";
 const X265: &str = "-c:v libx265 -preset ultrafast -x265-params log-level=none:keyint=10:min-keyint=10";
 const VP9: &str = "-c:v libvpx-vp9 -g 20 -auto-alt-ref 1 -lag-in-frames 8 -cpu-used 5 -row-mt 1";
+/// With layers of hidden frames, a packet may only show an earlier one.
+const LAYERED: &str = "-auto-alt-ref 6 -lag-in-frames 25 -cpu-used 2";
 
 /// Transcodes losslessly on the GPU with the CPU's decoder and with another. Checks that each frame's time and samples
 /// are the same, and all tags, and returns both reports.
@@ -58,6 +60,16 @@ fn with_no_encoder_every_frame_is_counted_and_nothing_is_written() {
 }
 
 #[test]
+fn a_frame_of_vp9_is_shown_although_an_edit_list_hides_the_packet_that_holds_it() {
+    let studio = Studio::new();
+    studio.ffmpeg(&format!("{PICTURE} {VP9} {LAYERED} -pass 1 -f null -"));
+    studio.ffmpeg(&format!("{PICTURE} {VP9} {LAYERED} -pass 2 whole.mp4"));
+    studio.ffmpeg("-ss 0.08 -i whole.mp4 -c copy edited.mp4");
+    studio.transcode("edited.mp4 -o out.yuv --strict");
+    assert!(studio.read("out.yuv") == studio.frames("whole.mp4", "yuv420p")[2 * 320 * 240 * 3 / 2..]);
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn nvdec_gives_the_same_frames_times_and_tags_as_the_cpu() {
     let studio = Studio::new();
@@ -91,10 +103,8 @@ fn nvdec_gives_the_same_frames_times_and_tags_as_the_cpu() {
 #[ignore = "needs a GPU"]
 fn vp9_goes_to_nvdec_unless_the_job_is_strict_or_the_picture_is_odd() {
     let studio = Studio::new();
-    // With layers of hidden frames, a packet may only show an earlier one.
-    let layered = "-auto-alt-ref 6 -lag-in-frames 25 -cpu-used 2";
     for (name, options) in
-        [("8.webm", "-s 322x242"), ("10.mp4", "-pix_fmt yuv420p10le -color_range pc"), ("layered.webm", layered)]
+        [("8.webm", "-s 322x242"), ("10.mp4", "-pix_fmt yuv420p10le -color_range pc"), ("layered.webm", LAYERED)]
     {
         // Only a second pass makes hidden frames.
         studio.ffmpeg(&format!("{PICTURE} {VP9} {options} -pass 1 -f null -"));

@@ -16,6 +16,7 @@ mod decoder;
 mod frames;
 mod references;
 mod session;
+mod show_queue;
 
 use std::ffi::{c_int, c_uint, c_void};
 
@@ -46,6 +47,8 @@ impl From<HwCodec> for cudaVideoCodec {
 fn reports_damage(codec: HwCodec) -> bool {
     matches!(codec, HwCodec::H264 | HwCodec::Hevc)
 }
+
+const NEVER_SHOWN: FallbackReason = FallbackReason::Irregular("a picture was never shown");
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuvid.dll" } else { "libnvcuvid.so.1" };
 

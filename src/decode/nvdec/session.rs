@@ -9,11 +9,13 @@ use super::admission::DecoderLease;
 use super::decoder::{Decoder, DecoderConfig};
 use super::frames::FramePool;
 use super::references::LossCheck;
+use super::show_queue::ShowQueue;
 use super::sys::*;
-use super::{Raw, reports_damage};
+use super::{NEVER_SHOWN, Raw, reports_damage};
 use crate::bitstream::av1::TEMPORAL_DELIMITER;
-use crate::bitstream::{HwCodec, Role};
+use crate::bitstream::{HwCodec, Role, vp9};
 use crate::decode::hardware::{FallbackReason, Format, HwDecoder, Shown};
+use crate::frame::Borrowed;
 use crate::media::{FieldOrder, Size};
 use crate::os::contain_panic;
 
@@ -51,16 +53,10 @@ struct State {
     second_fields: u32,
     /// The pictures of H.264 or HEVC that have yet to be shown, in the order of decoding.
     pending: Vec<Pending>,
-    unshown: VecDeque<Unshown>,
+    /// For VP9 and AV1, in place of those and of `shown`.
+    show_queue: ShowQueue<Borrowed>,
     shown: VecDeque<Shown>,
     reason: Option<FallbackReason>,
-}
-
-/// A packet of VP9 or AV1 that has yet to show its one frame.
-struct Unshown {
-    packet: u64,
-    /// That of the last frame that it decoded. It may instead show an earlier one, even for the second time.
-    surface: Option<usize>,
 }
 
 struct Pending {
@@ -87,7 +83,7 @@ impl Session {
             new_frames: 0,
             second_fields: 0,
             pending: Vec::new(),
-            unshown: VecDeque::new(),
+            show_queue: ShowQueue::new(),
             shown: VecDeque::new(),
             reason: None,
         }));
@@ -131,6 +127,23 @@ impl Session {
         self.state().reason.clone().map_or(status, Err)
     }
 
+    /// For VP9 and AV1.
+    fn send_temporal_unit(&mut self, units: &[u8], packet: u64) -> Result<(), FallbackReason> {
+        let state = self.state();
+        let (delimiter, uses) = match state.format.codec {
+            HwCodec::Av1 => (&TEMPORAL_DELIMITER[..], Vec::new()),
+            _ => (&[][..], vp9::slot_uses(units).ok_or(FallbackReason::Irregular("a packet is broken"))?),
+        };
+        state.show_queue.begin_packet(packet, uses);
+        // `END_OF_PICTURE` would promise one frame, and hidden ones may come before it.
+        self.parse(&[delimiter, units].concat(), 0)?;
+        let State { show_queue, lease, frames, .. } = self.state();
+        show_queue.end_packet(|surface| {
+            let _entered = lease.nvdec.backend.context().enter()?;
+            lease.decoder.as_ref().ok_or(NEVER_SHOWN)?.fetch(surface, frames)
+        })
+    }
+
     fn state(&mut self) -> &mut State {
         // SAFETY: it lives as long as `self`, and the parser isn't running.
         unsafe { &mut *self.state }
@@ -143,11 +156,8 @@ impl HwDecoder for Session {
         state.packet = packet;
         state.new_frames = 0;
         state.second_fields = 0;
-        if let codec @ (HwCodec::Vp9 | HwCodec::Av1) = state.format.codec {
-            state.unshown.push_back(Unshown { packet, surface: None });
-            let delimiter = if codec == HwCodec::Av1 { &TEMPORAL_DELIMITER[..] } else { &[] };
-            // `END_OF_PICTURE` would promise one frame, and hidden ones may come before it.
-            return self.parse(&[delimiter, units].concat(), 0);
+        if !reports_damage(state.format.codec) {
+            return self.send_temporal_unit(units, packet);
         }
         self.parse(units, END_OF_PICTURE)?;
         let state = self.state();
@@ -162,11 +172,14 @@ impl HwDecoder for Session {
     fn finish(&mut self) -> Result<(), FallbackReason> {
         self.parse(&[], END_OF_STREAM)?;
         let state = self.state();
-        if state.pending.is_empty() && state.unshown.is_empty() { Ok(()) } else { Err(NEVER_SHOWN) }
+        if state.pending.is_empty() && state.show_queue.is_complete() { Ok(()) } else { Err(NEVER_SHOWN) }
     }
 
     fn receive(&mut self) -> Option<Shown> {
-        self.state().shown.pop_front()
+        let State { shown, show_queue, .. } = self.state();
+        let progressive =
+            |(packet, frame)| Shown { packet, last_packet: packet, fields: FieldOrder::Progressive, frame };
+        shown.pop_front().or_else(|| show_queue.pop().map(progressive))
     }
 }
 
@@ -189,8 +202,6 @@ impl Drop for Session {
         }
     }
 }
-
-const NEVER_SHOWN: FallbackReason = FallbackReason::Irregular("a picture was never shown");
 
 impl State {
     fn decoder(&self) -> Result<&Decoder, FallbackReason> {
@@ -229,7 +240,7 @@ impl State {
             HwCodec::H264 | HwCodec::Hevc => self.add_pending(picture)?,
             HwCodec::Vp9 | HwCodec::Av1 => {
                 check_frame(self.format, picture)?;
-                self.unshown.back_mut().ok_or(NEVER_SHOWN)?.surface = Some(picture.CurrPicIdx as usize);
+                self.show_queue.decode(picture.CurrPicIdx as usize)?;
             }
         }
         // SAFETY: the parameters are the parser's, which has announced this config.
@@ -266,15 +277,8 @@ impl State {
         if reports_damage(self.format.codec) {
             return self.show_pending(surface, picture);
         }
-        // The parser's timestamps prove nothing, as it hands them out in turn, to hidden frames too.
-        let Unshown { packet, surface: own } = self.unshown.pop_front().ok_or(NEVER_SHOWN)?;
-        let is_of_later_packet = self.unshown.iter().any(|later| later.surface == Some(surface));
-        if own.map_or(is_of_later_packet, |own| own != surface) {
-            return Err(NEVER_SHOWN);
-        }
         let frame = self.decoder()?.fetch(surface, &self.frames)?;
-        self.shown.push_back(Shown { packet, last_packet: packet, fields: FieldOrder::Progressive, frame });
-        Ok(())
+        self.show_queue.show(surface, frame)
     }
 
     fn show_pending(&mut self, surface: usize, picture: &CUVIDPARSERDISPINFO) -> Result<(), FallbackReason> {
