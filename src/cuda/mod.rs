@@ -106,6 +106,8 @@ pub struct GpuBackend {
     pinned: Arc<Cache>,
     device: Arc<Cache>,
     deferred: Deferred,
+    /// Each frame that is being uploaded holds a clone.
+    pub(crate) upload_count: Arc<()>,
     pub(crate) hazard: Option<Hazard>,
 }
 
@@ -117,6 +119,7 @@ impl GpuBackend {
             pinned: Cache::new(cache_bytes),
             device: Cache::new(cache_bytes),
             deferred: Deferred::default(),
+            upload_count: Arc::default(),
             hazard,
         }
     }

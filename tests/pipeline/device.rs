@@ -45,6 +45,21 @@ fn each_handover_waits_for_its_event_and_would_see_poison_if_it_did_not() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn many_pipelines_each_wait_for_their_own_uploads() {
+    let engine =
+        engine(gpu().hazard(Hazard { at: Handover::Upload, delay: Duration::from_millis(2), skip_wait: false }));
+    let run = || {
+        let tape = Tape::default();
+        let (feed, pipeline) = engine.pipeline(input(), [tape.output()]).unwrap();
+        (0..30).for_each(|number| push(&feed, number).unwrap());
+        pipeline.finish().unwrap();
+        assert!(tape.numbers().into_iter().eq(0..30));
+    };
+    std::thread::scope(|scope| (0..16).for_each(|_| drop(scope.spawn(run))));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_frame_on_the_device_is_read_after_its_event_and_then_released() {
     let engine = engine(gpu());
     let tape = Tape::default();

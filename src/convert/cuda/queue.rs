@@ -8,6 +8,7 @@
 //! Two frames may be under way, so that the next upload is already queued when one ends.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
 
 use cudarc::driver::result;
 
@@ -19,6 +20,9 @@ use crate::frame::{Fence, Memory, MemoryKind, Picture, PictureMut, Pool, surface
 use crate::media::Window;
 
 const FRAMES_UNDER_WAY: usize = 2;
+/// A stream that waits for an event slows the uploads down while it does. So with more uploads than this under way in
+/// the context, which keep the link busy between them, each pipeline's thread waits for its own.
+const MOST_AWAITED_BY_STREAMS: usize = 8;
 
 pub struct GpuQueue {
     // The streams come first: dropping them waits for the work that uses the other fields.
@@ -29,6 +33,8 @@ pub struct GpuQueue {
     /// A ring. The first `under_way` have been queued, and the next one is being filled.
     batches: VecDeque<Batch>,
     under_way: usize,
+    /// The backend's count of the uploads that are under way.
+    upload_count: Weak<()>,
     hazard: Option<Hazard>,
 }
 
@@ -46,6 +52,8 @@ struct Batch {
     done: Event,
     /// All that the work touches.
     held: Vec<Picture>,
+    /// Counts its upload, if it has one.
+    upload: Option<Arc<()>>,
 }
 
 impl GpuQueue {
@@ -63,8 +71,8 @@ impl GpuQueue {
             let scratch = (*kind == MemoryKind::Host).then(scratch).transpose()?;
             Ok(QueueOutput { converter: Converter::on(backend, conversion)?, scratch })
         });
-        let batches =
-            (0..FRAMES_UNDER_WAY).map(|_| Ok(Batch { last: None, done: Event::new(context)?, held: Vec::new() }));
+        let batches = (0..FRAMES_UNDER_WAY)
+            .map(|_| Ok(Batch { last: None, done: Event::new(context)?, held: Vec::new(), upload: None }));
         Ok(Self {
             uploads: Stream::new(context)?,
             kernels: Stream::new(context)?,
@@ -72,6 +80,7 @@ impl GpuQueue {
             outputs: outputs.collect::<Result<_>>()?,
             batches: batches.collect::<Result<_>>()?,
             under_way: 0,
+            upload_count: Arc::downgrade(&backend.upload_count),
             hazard: backend.hazard,
         })
     }
@@ -118,7 +127,12 @@ impl GpuQueue {
         };
         // SAFETY: it is held, and its only readers are the kernels, which wait just below.
         unsafe { fenced(&self.uploads, &staged, self.hazard_at(Handover::Upload), upload) }?;
-        self.kernels.wait_for_picture(&staged)?;
+        self.batches[self.under_way].upload = self.upload_count.upgrade();
+        if self.upload_count.strong_count() > 1 + MOST_AWAITED_BY_STREAMS {
+            staged.wait()?;
+        } else {
+            self.kernels.wait_for_picture(&staged)?;
+        }
         Ok(staged)
     }
 
@@ -167,6 +181,7 @@ impl GpuQueue {
         let oldest = &mut self.batches[0];
         oldest.last.take().map_or_else(|| oldest.done.wait(), |surface| surface.wait())?;
         oldest.held.clear();
+        oldest.upload = None;
         self.batches.rotate_left(1);
         self.under_way -= 1;
         Ok(true)
