@@ -326,3 +326,29 @@ def test_try_write_drops_and_counts_while_the_output_is_stalled():
         reader.join()
     assert 0 < accepted < 50
     assert (stats.encoded, stats.dropped, taken) == (accepted, 200 - accepted, [accepted * len(frame)])
+
+
+def test_a_generator_may_give_the_same_buffer_again_beside_its_times():
+    def frames():
+        buffer = np.empty((48, 64, 3), np.uint8)
+        for number in range(4):
+            buffer[:] = 60 * number
+            yield buffer
+
+    vidlane.write("out.mp4", frames(), time=[0, 1, 2, 4])
+    read = vidlane.open("out.mp4")[:]
+    assert np.allclose(np.asarray(read)[:, 0, 0, 0], [0, 60, 120, 180], atol=2)
+    assert list(read.times) == [0, 1, 2, 4]
+    for time in [0, 1, 2], [0, 1, 2, 3, 4]:
+        with pytest.raises(vidlane.ConfigError, match="invalid time"):
+            vidlane.write("no.mp4", frames(), time=time)
+
+
+def test_an_array_must_agree_with_the_size_and_format_that_are_stated():
+    stated = {"pixel_format": "bgr24", "input_size": (64, 48)}
+    for shape, dtype in ((4, 48, 64, 3), "i4"), ((3, 48, 64, 4), "u1"), ((64, 48, 3), "u1"), ((2, 3, 48, 64), "u1"):
+        with pytest.raises(vidlane.FrameError, match="does not hold"):
+            vidlane.write("no.mp4", np.zeros(shape, dtype), **stated)
+    for name, shape in ("bgr24", (2, 48, 192)), ("nv12", (2, 72, 64)), ("gbrp", (2, 3, 48, 64)), ("nv12", (2, 4608)):
+        assert vidlane.write("out.mp4", np.zeros(shape, "u1"), pixel_format=name, input_size=(64, 48)).encoded == 2
+    assert vidlane.write("out.mp4", np.zeros((8, 48, 64), "u1"), pixel_format="gray").encoded == 8

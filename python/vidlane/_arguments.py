@@ -15,6 +15,8 @@ Path = str | os.PathLike[str]
 def absolute(path: Path) -> str:
     """A path that still holds after a change of folder. An address stays as it is, for the library to judge."""
     name = os.fsdecode(path)
+    if isinstance(path, bytes) and "\0" in name:
+        raise ConfigError("invalid path: these bytes are no file's name (only `open` reads a video from memory)")
     if not name or "\0" in name:
         raise ConfigError(f"invalid path: {name!r}")
     return name if os.path.isabs(name) or "://" in name else os.path.join(os.getcwd(), name)

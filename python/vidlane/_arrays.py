@@ -1,6 +1,8 @@
 """Takes other libraries' arrays as frames and as audio, and works out what their axes mean."""
 
 import contextlib
+import math
+import re
 import sys
 from typing import Any
 
@@ -12,6 +14,7 @@ from ._errors import FrameError, warn
 from ._frames import CPU, DEFAULT_STREAM
 
 _CUDA_HOST = 3
+MOST_CHANNELS = 4
 
 
 def is_array(value: object) -> bool:
@@ -77,6 +80,23 @@ def raw_frames(frames: Any) -> NDArray[Any]:
     if array.dtype.kind not in "ui" or array.itemsize > 4:
         raise FrameError(f"the frames' dtype is {array.dtype}, and a pixel_format takes its own bytes or words")
     return array
+
+
+def has_frames_of(raw: NDArray[Any], size: tuple[int, int], pixel_format: str, frame_bytes: int) -> bool:
+    """Whether an array's shape agrees with the frames that it is said to hold. Flat bytes agree with any."""
+    width, height = size
+    shapes = [raw.shape[first:] for first in range(raw.ndim)]
+    whole = [shape for shape in shapes if math.prod(shape) * raw.itemsize == frame_bytes]
+    if raw.ndim == 1 or not whole:
+        return raw.ndim == 1
+    match whole[-1]:
+        case (rows, columns):
+            return bool(rows == height or columns == width)
+        case (first, second, third):
+            is_planar = re.match("(yuv|gbr).*p", pixel_format.lower()) is not None
+            has_packed_rows = first == height and second in (width, width // 2)
+            return bool(has_packed_rows or (is_planar and (second, third) == (height, width)))
+    return len(whole[-1]) == 1
 
 
 def interleaved(audio: Any, channels: int | None) -> NDArray[np.int32]:

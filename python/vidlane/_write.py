@@ -1,13 +1,14 @@
 """Writing: a model's output in one call, or a stream of frames as they come."""
 
 import atexit
+import itertools
 import math
 import os
 import pathlib
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import IO, Any
@@ -50,10 +51,14 @@ class Stats:
     outage: Error | None = None
 
 
+def _as_list(given: Any) -> list[Any]:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    return list(given) if isinstance(given, Iterable) else [given]
+
+
 def _numbers(name: str, given: Any, count: int) -> list[Any]:
     """One for each frame."""
-    given = given.tolist() if hasattr(given, "tolist") else given
-    numbers = list(given) if isinstance(given, Iterable) else [given]
+    numbers = _as_list(given)
     if len(numbers) != count:
         raise ConfigError(f"invalid {name}: there are {len(numbers)}, for {count} frames")
     return numbers
@@ -210,7 +215,8 @@ class Writer:
         if isinstance(frames, list | tuple):
             if not all(_arrays.is_array(frame) or self._pixel_format for frame in frames):
                 raise FrameError("the list has something in it that is no array or tensor")
-            times = _numbers("time", time, len(frames)) if np.ndim(time) else [time] + [None] * len(frames)
+            later_times = [time if isinstance(time, Iterator) else None] * len(frames)
+            times = _numbers("time", time, len(frames)) if np.ndim(time) else [time, *later_times]
             each_id = [None] * len(frames) if ids is None else _numbers("id", ids, len(frames))
             return all([self._write(*labelled, blocking) for labelled in zip(frames, times, each_id)])
 
@@ -245,7 +251,7 @@ class Writer:
     def _take_raw(self, frames: Any) -> tuple[_native.Pipeline, _native.Array, int]:
         raw = _arrays.raw_frames(frames)
         size = self._size
-        is_batch = raw.ndim == 4
+        is_batch = raw.ndim == 4 or (raw.ndim == 3 and raw.shape[2] > _arrays.MOST_CHANNELS)
         if not self._is_size_stated and raw.ndim >= 2:
             size = (raw.shape[is_batch + 1], raw.shape[is_batch])
         if size is None:
@@ -256,12 +262,20 @@ class Writer:
         if rest or not count or not is_as_shaped:
             frame = f"{size[0]}x{size[1]} {self._pixel_format} has {pipeline.frame_bytes}"
             raise FrameError(f"there are {raw.nbytes} bytes, and {frame} (check input_size= and input_stride=)")
+        is_padded = self._input["stride"] is not None
+        if not is_padded and not _arrays.has_frames_of(raw, size, str(self._pixel_format), pipeline.frame_bytes):
+            frame = f"{self._pixel_format} frames whose (width, height) is {size}"
+            raise FrameError(f"an array of {raw.dtype} in the shape {raw.shape} does not hold {frame}")
         return pipeline, _arrays.borrow(raw.reshape(-1).view(np.uint8)), count
 
     def _ticks(self, time: Any, count: int) -> list[int]:
         """The frames' times. The next frames follow them."""
         if count == 0:
             return []
+        if isinstance(time, Iterator):
+            time = list(itertools.islice(time, count))
+            if len(time) < count:
+                raise ConfigError("invalid time: there are fewer than there are frames")
         with self._lock:
             if np.ndim(time):
                 exact = [in_ticks(it, self._ticks_per_second) for it in _numbers("time", time, count)]
@@ -424,11 +438,16 @@ def write(
             writer.write(frames, time)
         elif not isinstance(frames, Iterable):
             raise FrameError(f"the frames are of type {type(frames).__name__} (give an array, or an iterable of them)")
-        elif time is not None:
-            writer.write(list(frames), time)
-        else:
+        elif time is None:
             for some in frames:
                 writer.write(some)
+        else:
+            # Each is written as it comes, as a generator may give the same buffer again.
+            times = iter(_as_list(time))
+            for some in frames:
+                writer._write(some, times, None, True)
+            if next(times, None) is not None:
+                raise ConfigError("invalid time: there are more than there are frames")
         if not writer.stats.offered:
             raise FrameError("there are no frames to write")
         return writer.close()

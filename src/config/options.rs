@@ -241,6 +241,16 @@ impl<T: Default + 'static> OptionTable<T> {
         Ok(settings)
     }
 
+    /// Says which options there are.
+    fn listing(&self) -> String {
+        const MOST_LISTED: usize = 40;
+        let keys: Vec<_> = self.0.iter().map(|option| option.key).collect();
+        match keys.len() {
+            ..=MOST_LISTED => format!("here there are {}", keys.join(", ")),
+            _ => "`vidlane transcode --help` lists them".into(),
+        }
+    }
+
     /// Adds an option that a program has named, in place of an earlier value unless it takes several.
     pub fn add(&self, entries: &mut Vec<Entry>, name: &str, value: &str) -> Result<(), Error> {
         let key = name.replace('_', "-");
@@ -249,7 +259,7 @@ impl<T: Default + 'static> OptionTable<T> {
             let fix = match (super::counterpart(name), nearest) {
                 (Some(counterpart), _) => counterpart.advice.into(),
                 (_, Some((..=2, known))) => format!("did you mean `{known}`?"),
-                _ => "`vidlane transcode --help` lists them".into(),
+                _ => self.listing(),
             };
             Error::config("option", format!("there is no `{name}` ({fix})"))
         })?;

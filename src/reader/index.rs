@@ -70,6 +70,8 @@ pub struct Index {
     pub end: Option<i64>,
     /// Twice the number of frames that the packets so far suggest.
     half_frames: usize,
+    /// The DTS of the first packet and of the latest.
+    decoding_times: Option<(i64, i64)>,
     listing: Listing,
     /// There until all packets have been noted.
     scan: Option<Scan>,
@@ -218,6 +220,12 @@ impl Index {
         Ok(self.count().unwrap_or(self.half_frames.div_ceil(2)))
     }
 
+    /// About how many ticks a frame lasts, going by when the packets so far are decoded.
+    pub fn mean_step(&self) -> Option<f64> {
+        let (first, latest) = self.decoding_times.filter(|(first, latest)| first < latest)?;
+        Some(latest.abs_diff(first) as f64 / self.half_frames.div_ceil(2).saturating_sub(1).max(1) as f64)
+    }
+
     pub fn find(&mut self, ticks: i64) -> Result<Found> {
         self.reach_beyond(ticks.saturating_sub(1))?;
         Ok(match self.times[..self.listed].binary_search(&ticks) {
@@ -304,6 +312,9 @@ impl Index {
         let is_shown = !sample.discard && !is_cut_off;
         if is_shown {
             self.half_frames += if is_half || listing.has_hevc_fields { 1 } else { 2 };
+        }
+        if let Some(dts) = note.dts {
+            self.decoding_times.get_or_insert((dts, dts)).1 = dts;
         }
         self.is_interlaced |= is_interlaced;
         self.has_doubt |= is_doubtful;

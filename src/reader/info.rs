@@ -7,7 +7,7 @@ use crate::demux::Source;
 use crate::error::Result;
 use crate::ffmpeg;
 use crate::media::{
-    FieldOrder, Matrix, PixelFormat, Primaries, Range, Size, StreamInfo, StreamKind, Transfer, Warning, words,
+    FieldOrder, Matrix, PixelFormat, Primaries, Range, Rational, Size, StreamInfo, StreamKind, Transfer, Warning, words,
 };
 use crate::os::CancelToken;
 
@@ -125,7 +125,12 @@ impl MediaInfo {
         let frames = video.index.estimate()?;
         let frames_are_exact = video.index.count().is_some();
         let format = video.first.format();
-        let rate = video.first.rate;
+        let mut rate = video.first.rate;
+        // An AVI's rate counts the empty chunks between its frames too.
+        if let Some(step) = video.index.mean_step().filter(|_| video.container == "avi") {
+            let chunks = (step * video.stream.time_base.as_f64() * rate.as_f64()).round().clamp(1.0, 1e6);
+            rate = Rational::reduced(rate.num.into(), u64::from(rate.den) * chunks as u64);
+        }
         let upright = Transform::new().upright(video.orientation.quarter_turns, video.orientation.mirrored);
         let Size { width, height } = Geometry::natural(&format, &upright).shown_size(&format);
         let start = video.seconds(video.first_time);

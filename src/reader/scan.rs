@@ -29,6 +29,7 @@ pub struct Scan {
 /// What is known of a packet without decoding it.
 pub struct Note {
     pub sample: Sample,
+    pub dts: Option<i64>,
     /// `None` if its data has not been seen.
     pub entrance: Option<Entrance>,
     /// For a keyframe, the parameter sets in force.
@@ -48,7 +49,16 @@ impl Note {
         let is_doubtful = stream.codec == "mpeg4" && (1..=LONGEST_N_VOP).contains(&sample.size);
         let sample = Sample { discard: sample.discard || sample.size == 0, ..sample };
         let headers = Bytes::new();
-        Self { sample, entrance: None, headers, has_sets: false, is_doubtful, is_interlaced: false, is_half: false }
+        Self {
+            sample,
+            dts: None,
+            entrance: None,
+            headers,
+            has_sets: false,
+            is_doubtful,
+            is_interlaced: false,
+            is_half: false,
+        }
     }
 }
 
@@ -104,6 +114,7 @@ impl Scan {
         let is_field = fields.is_field && stream.codec != "mpeg2video";
         let changes_stream = packet.new_stream.is_some() || (packet.new_headers().is_some() && self.headers.is_empty());
         note.sample.discard |= !picture.is_shown;
+        note.dts = packet.dts;
         note.entrance = Some(picture.entrance);
         note.has_sets = picture.has_parameter_sets;
         note.is_interlaced = fields.has_field_order;

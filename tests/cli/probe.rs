@@ -75,3 +75,11 @@ fn a_bad_file_is_reported_and_the_others_are_printed() {
     assert!(run.status == Some(1) && run.stderr.ends_with("error: 4 of 5 files failed\n"), "{run:#?}");
     studio.vidlane("probe missing.mp4").assert_fails(1, "can't read missing.mp4");
 }
+
+#[test]
+fn the_empty_chunks_of_an_avi_are_no_frames() {
+    let studio = Studio::with_clip();
+    studio.ffmpeg("-i in.mp4 -an -c copy in.avi");
+    let line = &probe(&studio, "--no-plan in.avi")[0];
+    assert_eq!(["frames", "fps", "duration"].map(|key| line[key].as_f64().unwrap()), [25.0, 25.0, 1.0]);
+}
