@@ -9,6 +9,12 @@ use crate::config::{Codec, counterpart};
 /// `arguments` are those after the program's name.
 pub fn add(error: &mut Error, program: &Command, arguments: &[String]) {
     let subcommand = arguments.iter().find_map(|argument| program.find_subcommand(argument));
+    // clap takes `-hide_banner` for `-h`, and would show the help as if all were well.
+    let is_theirs = |argument: &&String| argument.starts_with("-h") && counterpart(&argument[1..]).is_some();
+    if let Some(flag) = arguments.iter().find(is_theirs).filter(|_| error.kind() == ErrorKind::DisplayHelp) {
+        *error = Error::new(ErrorKind::UnknownArgument).with_cmd(subcommand.unwrap_or(program));
+        error.insert(ContextKind::InvalidArg, ContextValue::String(flag.clone()));
+    }
     let tips = match error.kind() {
         ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand => for_options(error, subcommand, arguments),
         ErrorKind::InvalidValue => Vec::from_iter(for_value(error)),

@@ -56,6 +56,8 @@ const COUNTERPARTS: &[Counterpart] = &[
     option("xerror", "strict", "use --strict"),
     option("n", "skip-existing", "an output is replaced only with -y, and --skip-existing passes over it"),
     remark("loglevel hide_banner nostats", "use -q for less, or -v for more"),
+    option("vsync fps_mode", "fps", "frames keep their own times, unless you use --fps"),
+    remark("vn", "there is no counterpart, as every output has video"),
     remark("movflags", "leave it out, as an MP4 always has its index at the front"),
 ];
 

@@ -231,6 +231,11 @@ impl Part {
         self.images.as_ref().map(ImageSequence::length).or_else(|| ffmpeg::input::stated_duration(&self.input))
     }
 
+    /// Whether no packet so far has had a timestamp, as in an elementary stream.
+    pub fn is_untimed(&self) -> bool {
+        self.dts.is_empty() && self.images.is_none()
+    }
+
     /// How long it has lasted, once it is read.
     pub fn length(&self) -> i64 {
         let end = self.entry.outpoint.map_or(self.reached, |outpoint| outpoint.min(self.reached));
@@ -333,6 +338,9 @@ impl Part {
         let is_fragmented = self.is("mov") && stream.frames() == 0;
         let mut packet = ffmpeg::packet::from_ffmpeg(read, from_ffmpeg(stream.time_base()).unwrap_or(MICROSECOND));
         if packet.pts.or(packet.dts).is_none() {
+            if is_video && self.is_untimed() {
+                self.reached = self.reached.max(self.origin).saturating_add(packet.micros(packet.duration));
+            }
             return Some(packet);
         }
         let dts = packet.micros(packet.dts());

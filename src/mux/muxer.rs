@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use ffmpeg_next::{self as ff, Dictionary};
 
+use super::edit_list::VideoEdit;
 use super::file::FileWriter;
 use super::hls::{MediaPlaylist, SegmentIndex};
 use super::index_room::IndexRoom;
 use super::pushed::PushedAudio;
 use super::queue::{MuxQueue, Track};
 use super::view_boxes::ViewBoxes;
-use super::{SinkAudio, Transcoded, VideoStream, edit_list};
+use super::{SinkAudio, Transcoded, VideoStream};
 use crate::error::{Error, Result};
 use crate::ffmpeg::output::OutputContext;
 use crate::ffmpeg::{self, explain, from_ffmpeg, to_ffmpeg};
@@ -57,8 +58,8 @@ pub struct Muxer {
     /// What is added to a QuickTime file once it is whole.
     view_boxes: Option<ViewBoxes>,
     index_room: Option<IndexRoom>,
-    /// When the earliest frame is due that a copy is to hide at its end, in microseconds.
-    hidden_from: Option<i64>,
+    /// For a copy, whose frames need not all be shown.
+    video_edit: Option<VideoEdit>,
 }
 
 #[derive(Default)]
@@ -121,6 +122,7 @@ impl Muxer {
             container == Container::Hls || container.is_mp4_family() && (!interleaves || !output.is_seekable());
         let plain_mp4 = output.path.as_deref().filter(|_| container.is_mp4_family() && !is_fragmented);
         let index_room = plain_mp4.and_then(|file| IndexRoom::new(file, &video.info, &extras));
+        let video_edit = plain_mp4.and(extras.copy).map(|_| VideoEdit::default());
         if container.is_mp4_family() {
             let mut flags = mp4_flags(container, is_fragmented, mode, &extras);
             if let Some(room) = &index_room {
@@ -184,7 +186,7 @@ impl Muxer {
             hls: playlist.map(|playlist| (playlist, SegmentIndex::new(video, &extras.tracks))),
             view_boxes,
             index_room,
-            hidden_from: None,
+            video_edit,
             awaits_headers: video.info.codec == Codec::Av1.name() && video.info.headers.is_empty(),
         })
     }
@@ -232,9 +234,8 @@ impl Muxer {
         if let Some(room) = &mut self.index_room {
             room.add(&packet);
         }
-        if packet.stream == 0 && packet.discard && packet.pts() > 0 {
-            let time = packet.micros(packet.pts());
-            self.hidden_from = Some(self.hidden_from.map_or(time, |from| from.min(time)));
+        if let Some(edit) = self.video_edit.as_mut().filter(|_| packet.stream == 0) {
+            edit.add(&packet);
         }
         ffmpeg::packet::to_ffmpeg(&packet)?.write(&mut self.output.inner)?;
 
@@ -318,8 +319,8 @@ impl FileWriter for Muxer {
         if let Some(boxes) = &self.view_boxes {
             boxes.write().map_err(|cause| Error::writing(&self.path, &cause))?;
         }
-        if let Some((time, file)) = self.hidden_from.zip(self.output.path.as_deref()) {
-            edit_list::end_video_at(file, time).map_err(|cause| Error::writing(&self.path, &cause))?;
+        if let Some((edit, file)) = self.video_edit.as_ref().zip(self.output.path.as_deref()) {
+            edit.apply(file).map_err(|cause| Error::writing(&self.path, &cause))?;
         }
         if let Some((playlist, index)) = self.hls.take() {
             playlist.complete(index, self.output.position());

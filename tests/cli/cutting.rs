@@ -101,6 +101,17 @@ fn scenes_end_at_cuts_and_not_at_a_flash_a_fade_or_fast_motion() {
 }
 
 #[test]
+fn motion_in_repeated_frames_is_no_cut() {
+    let studio = Studio::new();
+    let shots =
+        "-f lavfi -i smptebars=s=160x120:r=5:d=3,scroll=h=0.1,fps=30 -f lavfi -i color=white:s=160x120:r=30:d=1";
+    studio.ffmpeg(&format!("{shots} -filter_complex concat -pix_fmt yuv420p -preset ultrafast in.mp4"));
+    studio.transcode("in.mp4 -o scenes --split scenes --preset fast");
+    let lengths = studio.names_in("scenes").into_iter().map(|name| lumas(&studio, &format!("scenes/{name}")).len());
+    assert_eq!(Vec::from_iter(lengths), [90, 30]);
+}
+
+#[test]
 fn a_split_is_resumed_and_replaces_only_what_it_may() {
     let studio = studio();
     let split = "in.mov -o clips --split 2 --no-audio --preset fast";

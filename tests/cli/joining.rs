@@ -139,3 +139,37 @@ fn tracks_go_on_in_their_language_however_it_is_spelt_and_stored() {
         assert_eq!(words("out.mp4", 0), wanted);
     }
 }
+
+#[test]
+fn a_part_with_no_timestamps_takes_its_time_in_the_sound_too() {
+    let studio = Studio::new();
+    studio.ffmpeg(
+        "-f lavfi -i color=s=64x64:d=1 -f lavfi -i sine=f=400:r=48000:d=1 a.mp4 -c:a mp2 -f mpegts -map 0 -map 1 a.ts",
+    );
+    studio.ffmpeg("-f lavfi -i color=s=64x64:d=12 bare.h264");
+    for last in ["a.mp4", "a.ts"] {
+        assert_eq!(studio.transcode(&format!("--join a.mp4 bare.h264 {last} -o out.mp4 -y --strict"))["frames"], 350);
+        assert!((studio.frame_times("out.mp4")[349] - 13.96).abs() < 0.03, "{last}");
+        let sound = samples(&studio, "out.mp4");
+        assert_eq!([1..9, 11..129, 131..139].map(|tenths| pitch(&sound, tenths)), [400, 0, 400], "{last}");
+    }
+}
+
+#[test]
+fn a_chosen_language_goes_on_through_an_untagged_part() {
+    let studio = Studio::new();
+    let picture = "-f lavfi -i color=s=64x64:d=1";
+    let tone = |pitch: u32| format!("-f lavfi -i sine=f={pitch}:r=48000:d=1");
+    let languages = "-map 0 -map 1 -map 2 -metadata:s:a:0 language=eng -metadata:s:a:1 language=ger";
+    studio.ffmpeg(&format!("{picture} {} intro.mp4", tone(300)));
+    studio.ffmpeg(&format!("{picture} {} {} {languages} film.mp4", tone(600), tone(900)));
+    for (arguments, pitches) in [
+        ("intro.mp4 film.mp4 --audio eng", [300, 600]),
+        ("film.mp4 intro.mp4 --audio ger", [900, 300]),
+        ("intro.mp4 film.mp4 --audio ger", [300, 900]),
+    ] {
+        studio.transcode(&format!("--join {arguments} -o out.mp4 -y"));
+        let sound = samples(&studio, "out.mp4");
+        assert_eq!([1..9, 11..19].map(|tenths| pitch(&sound, tenths)), pitches, "{arguments}");
+    }
+}

@@ -297,3 +297,18 @@ fn an_option_for_the_picture_or_the_encoder_is_wrong_usage() {
     studio.vidlane("transcode in.mp4 -o out.jpg --codec copy").assert_fails(2, "leave it out");
     assert_eq!(studio.vidlane("record pattern -o out --codec copy").status, Some(2));
 }
+
+#[test]
+fn pictures_that_lead_the_first_keyframe_of_a_closed_gop_are_shown() {
+    let studio = Studio::new();
+    let radl = "log-level=none:qp=4:keyint=25:min-keyint=25:scenecut=0:open-gop=0:radl=2:bframes=3";
+    studio.ffmpeg(&format!("{NUMBERED} -c:v libx265 -x265-params {radl} whole.mkv"));
+    // The sound begins with the first of them, or well before.
+    for (start, options, end) in [(0.92, "", 100), (0.92, "--duration 1", 48), (0.0, "", 100)] {
+        let sound = format!("-itsoffset {start} -f lavfi -i sine=d=3 -c:a alac");
+        studio.ffmpeg(&format!(r"-i whole.mkv {sound} -c:v copy -bsf:v noise=drop=lt(n\,23) in.mkv"));
+        copy(&studio, &format!("in.mkv -o out.mp4 {options}"));
+        assert_eq!(numbers(&studio, "out.mp4"), Vec::from_iter(23..end), "{start} {options}");
+        assert!((studio.frame_times("out.mp4")[0] + start - 0.92).abs() < 0.002);
+    }
+}

@@ -64,3 +64,12 @@ fn the_bytes_that_go_into_a_pipe_are_counted() {
     let reading = std::thread::spawn(|| reader.wait_with_output().unwrap().stdout.len());
     assert_eq!(studio.transcode("in.mp4 -o out.ts")["bytes"], reading.join().unwrap());
 }
+
+#[test]
+fn an_option_of_ffmpegs_that_begins_with_h_is_no_call_for_help() {
+    let studio = Studio::new();
+    for (option, advice) in [("-hide_banner", "use -q"), ("-hwaccel cuda", "--decoder"), ("-vn", "has video")] {
+        let run = studio.vidlane(&format!("transcode {option} in.mp4 -o out.mp4"));
+        assert!(run.status == Some(2) && run.stderr.contains(advice), "{run:#?}");
+    }
+}

@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Demuxer, LIST_CLOCK, Streams};
+use super::{Demuxer, LIST_CLOCK, Route, Streams};
 use crate::error::{Error, Result};
 use crate::ffmpeg::audio;
 use crate::media::timestamps::ProgrammeClock;
@@ -85,7 +85,36 @@ impl Demuxer {
                 *track = place.map(|place| free.remove(place).track);
             }
         }
+        if self.is_join() {
+            self.fill_first_wanted_audio(streams, &mut tracks);
+        }
         tracks
+    }
+
+    /// Where the first audio track is not wanted, the first that is must not fall silent either.
+    fn fill_first_wanted_audio(&self, streams: &Streams, tracks: &mut [(usize, Option<usize>)]) {
+        let is_wanted = |slot: &&Slot| slot.kind == StreamKind::Audio && !self.unwanted.contains(&slot.track);
+        let Some(first) = self.slots.iter().find(is_wanted).map(|slot| slot.track) else { return };
+        if tracks.iter().any(|(_, track)| *track == Some(first)) {
+            return;
+        }
+        let is_spare = |(index, track): &&mut (usize, Option<usize>)| {
+            streams[index].kind == StreamKind::Audio && track.is_some_and(|track| self.unwanted.contains(&track))
+        };
+        if let Some((_, track)) = tracks.iter_mut().find(is_spare) {
+            *track = Some(first);
+        }
+    }
+
+    /// The same for the first part, whose streams got their tracks before any was chosen.
+    pub(super) fn reroute_first_part(&mut self) {
+        let routed = self.routes.iter().filter_map(|(&index, route)| Some((index, Some(route.as_ref()?.track))));
+        let before: Vec<_> = routed.collect();
+        let mut after = before.clone();
+        self.fill_first_wanted_audio(&self.tracks, &mut after);
+        for (index, track) in after.into_iter().filter(|pair| !before.contains(pair)) {
+            self.routes.insert(index, track.map(|track| Route { track, codec: None }));
+        }
     }
 
     fn append(&mut self, next: Self) {
@@ -96,6 +125,9 @@ impl Demuxer {
             if let Some(track) = track.filter(|_| stream.kind == StreamKind::Audio) {
                 self.make_room(track, stream);
             }
+            if let Some(track) = track.filter(|_| is_carried) {
+                self.adopt_language(track, stream);
+            }
         }
 
         if let Some(offset) = self.length {
@@ -105,6 +137,16 @@ impl Demuxer {
         self.length = self.length.zip(next.length).map(|(own, more)| own.saturating_add(more));
         self.later_parts.push_back(next.part.entry().clone());
         self.later_parts.extend(next.later_parts);
+    }
+
+    /// A track that has had no language so far, as in an untagged intro, gets that of this stream.
+    fn adopt_language(&mut self, number: usize, stream: &StreamInfo) {
+        let slot = self.slots.iter_mut().find(|slot| slot.track == number && slot.language.is_none());
+        let language = stream.tags.get("language").filter(|_| Language::of(&stream.tags).is_some());
+        let (Some(slot), Some(language), Some(track)) = (slot, language, self.tracks.get_mut(&number)) else { return };
+        slot.language = Language::of(&stream.tags);
+        track.tags.remove("language");
+        track.tags.0.push(("language".into(), language.into()));
     }
 
     /// For a stream that no earlier part has the like of. Returns the track's number.

@@ -245,6 +245,9 @@ impl Demuxer {
     pub fn keep_only(&mut self, numbers: &[usize]) {
         self.unwanted.extend(self.tracks.keys().filter(|number| !numbers.contains(number)));
         self.clock.keep_only(numbers);
+        if self.is_join() {
+            self.reroute_first_part();
+        }
     }
 
     /// The tracks whose packets it gives, with their numbers.
@@ -383,7 +386,11 @@ impl Demuxer {
         packet.stream = *number;
         packet.rescale(track.time_base);
         packet.shift(self.part_position.saturating_sub(self.part.origin));
-        if !self.leads_the_landing(&packet) {
+        if self.is_list && self.part.is_untimed() {
+            // The clock would otherwise take the part for a pause.
+            let end = MICROSECOND.rescale(self.part_position.saturating_add(self.part.length()), packet.time_base);
+            self.clock.push_at(Some(end.saturating_sub(packet.duration)), packet);
+        } else if !self.leads_the_landing(&packet) {
             self.clock.push(packet);
         }
     }

@@ -147,12 +147,17 @@ impl ProgrammeClock {
 
     /// Takes the file's next packet, unless its stream is not one of the programme's.
     pub fn push(&mut self, packet: Packet) {
+        self.push_at(packet.pts.or(packet.dts), packet);
+    }
+
+    /// The same for a packet that is taken to be at about so many of its ticks, whatever timestamps it has.
+    pub fn push_at(&mut self, ticks: Option<i64>, packet: Packet) {
         let Some(index) = self.tracks.iter().position(|track| track.stream == packet.stream) else { return };
         let is_video = self.tracks[index].is_video;
         let reference = self.continuous().find(|other| other.is_video != is_video).and_then(|other| other.newest);
         let micros = |ticks: i64| packet.micros(ticks).clamp(-TIME_LIMIT, TIME_LIMIT);
         // A packet that is not shown may lie over others, as at each cut of an edit list.
-        let time = packet.pts.or(packet.dts).filter(|_| !packet.discard).map(micros);
+        let time = ticks.filter(|_| !packet.discard).map(micros);
         let slowest = self.continuous().filter_map(|track| track.highest).min().unwrap_or(-TIME_LIMIT);
         let read_at = (slowest, self.position());
         let track = &mut self.tracks[index];

@@ -18,6 +18,10 @@ const ROWS: usize = 18;
 const SAMPLES: usize = 4;
 /// How many frames on each side tell how much motion there is. No scene is this short.
 const CONTEXT: usize = 5;
+/// Where frames are repeated, as in animation and in screen captures, the motion shows only among so many.
+const WIDE_CONTEXT: usize = 12;
+/// A step below this is a repeated frame, with the noise of its encoding.
+const LARGEST_REPEAT: f32 = 1.0;
 /// A change that is undone within so many frames is a flash.
 const LONGEST_FLASH: usize = 2;
 /// The least step that is a cut, in codes of 8 bits, summed over luma and chroma.
@@ -58,7 +62,7 @@ impl SceneFinder {
 
     /// The earliest frame, and whether a cut comes before it. Only `at_end` is it given before enough have followed.
     pub fn pop(&mut self, at_end: bool) -> Option<(Decoded, bool)> {
-        if self.waiting.len() <= CONTEXT && !at_end {
+        if self.waiting.len() <= WIDE_CONTEXT && !at_end {
             return None;
         }
         let place = self.grids.len() - self.waiting.len();
@@ -66,7 +70,7 @@ impl SceneFinder {
         let (cells, sorted): (Vec<_>, Vec<_>) = self.grids.iter().map(|it| (&*it.cells, &*it.sorted)).unzip();
         let is_cut = self.length > CONTEXT && (is_cut(&cells, place) || is_cut(&sorted, place));
         self.length = if is_cut { 1 } else { self.length + 1 };
-        if place > CONTEXT {
+        if place > WIDE_CONTEXT {
             self.grids.pop_front();
         }
         Some((frame, is_cut))
@@ -107,7 +111,13 @@ fn is_cut(grids: &[&[f32]], place: usize) -> bool {
     let after = &grids[place..=place + LONGEST_FLASH];
     let lasting = before.iter().flat_map(|one| after.iter().map(|other| distance(one, other))).fold(f32::MAX, f32::min);
     // The largest of the other steps may be the next cut.
-    let mut others: Vec<_> = (1..grids.len()).filter(|&other| other != place).map(step_to).collect();
-    others.sort_by(|one, other| other.total_cmp(one));
+    let steps_within = |context: usize| {
+        let places = (1..grids.len()).filter(|other| (1..=context).contains(&other.abs_diff(place)));
+        let mut steps: Vec<_> = places.map(step_to).collect();
+        steps.sort_by(|one, other| other.total_cmp(one));
+        steps
+    };
+    let near = steps_within(CONTEXT);
+    let others = if near[near.len() / 2] < LARGEST_REPEAT { steps_within(WIDE_CONTEXT) } else { near };
     lasting >= LEAST_STEP.max(LEAST_CONTRAST * others[1])
 }

@@ -11,6 +11,8 @@ use crate::config::Span;
 use crate::error::{Error, Result};
 
 const COLUMNS: [&str; 4] = ["input", "start", "end", "output"];
+/// With no final s.
+const OTHER_UNITS: [&str; 9] = ["frame", "sample", "m", "msec", "milli", "millisecond", "min", "minute", "hour"];
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const LARGEST_FILE: u64 = 16 << 20;
 /// How many rows at the top are looked at, to find the header and the delimiter.
@@ -46,6 +48,9 @@ fn parse(text: &str) -> Result<Vec<Row>, String> {
         text.trim_end_matches(['\0', '\u{1a}']).replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
     let layout = Layout::find(&text).ok_or("it has no header that names the columns input, start, end and output")?;
     let mut notation = Notation::new(layout.delimiter);
+    if let Some(heading) = &layout.other_unit {
+        return Err(format!("its column `{heading}` has a unit that is not read (give seconds, or times like 1:30.5)"));
+    }
     for record in Records::new(&text, layout.delimiter) {
         layout.places[1..3].iter().filter_map(|&place| record.cells.get(place)).for_each(|cell| notation.learn(cell));
     }
@@ -53,7 +58,12 @@ fn parse(text: &str) -> Result<Vec<Row>, String> {
     let mut rows = Vec::new();
     while let Some(record) = records.next() {
         let cells = layout.places.map(|place| record.cells.get(place).map(String::as_str));
-        let is_remark = record.cells[0].starts_with('#') && cells[1].is_none_or(|start| !is_time(start));
+        // A file's name may begin with the same sign.
+        let is_clip = match cells {
+            [_, Some(""), Some(""), Some(output)] => !output.is_empty(),
+            [_, start, end, _] => [start, end].into_iter().flatten().any(is_time),
+        };
+        let is_remark = record.cells[0].starts_with('#') && !is_clip;
         if record.line <= layout.header_line || is_remark || record.header().is_some() {
             continue;
         }
@@ -87,6 +97,8 @@ struct Layout {
     width: usize,
     /// It is 0 if there is no header.
     header_line: usize,
+    /// The heading of the starts or the ends, if it says that they are not in seconds.
+    other_unit: Option<String>,
 }
 
 impl Layout {
@@ -94,18 +106,34 @@ impl Layout {
         let top = |delimiter| Records::new(text, delimiter).take(TOP_ROWS);
         let by_header = |delimiter| {
             top(delimiter).find_map(|record| {
-                Some(Self { delimiter, places: record.header()?, width: record.cells.len(), header_line: record.line })
+                let places = record.header()?;
+                let other_unit = places[1..3].iter().map(|&place| &record.cells[place]).find(|it| names_other_unit(it));
+                let other_unit = other_unit.cloned();
+                Some(Self { delimiter, places, width: record.cells.len(), header_line: record.line, other_unit })
             })
         };
         // Another header may have other columns, such as a length where the end would be.
         let by_times = |delimiter| {
             let record = top(delimiter).find(|record| record.cells.len() >= COLUMNS.len())?;
             let has_time = record.cells[1..3].iter().any(|cell| cell.is_empty() || is_time(cell));
-            has_time.then_some(Self { delimiter, places: [0, 1, 2, 3], width: COLUMNS.len(), header_line: 0 })
+            has_time.then_some(Self {
+                delimiter,
+                places: [0, 1, 2, 3],
+                width: COLUMNS.len(),
+                header_line: 0,
+                other_unit: None,
+            })
         };
         // A comma comes last, as it may be within the times too.
         DELIMITERS.into_iter().find_map(by_header).or_else(|| DELIMITERS.into_iter().rev().find_map(by_times))
     }
+}
+
+/// `Start (frames)` does. `Start (min:sec)` only shows a notation.
+fn names_other_unit(heading: &str) -> bool {
+    let heading = heading.to_lowercase();
+    let mut words = heading.split(|letter: char| !letter.is_alphanumeric());
+    !heading.contains(':') && words.any(|word| OTHER_UNITS.contains(&word.strip_suffix('s').unwrap_or(word)))
 }
 
 /// A row of the file that is not empty.
@@ -258,6 +286,22 @@ mod tests {
         for text in ["a;0,5;1.202;b", "a;0.5;1,202;b", "a\t0\t1,202\tb"] {
             assert!(rows(text.as_bytes()).unwrap()[0].contains("may have a fraction or thousands"), "{text}");
         }
+    }
+
+    #[test]
+    fn a_name_may_begin_as_a_remark_does() {
+        let text =
+            "input,start,end,output\n# these, too, are, remarks\n# so is this,,,\n#1.mp4,,2,a\n#2.mp4,,,b\n#3,x,2,c";
+        let rows = rows(text.as_bytes()).unwrap();
+        assert_eq!(rows[..2], ["4 #1.mp4 0..2000 a", "5 #2.mp4 0..0 b"]);
+        assert!(rows.len() == 3 && rows[2].starts_with("6 its start `x`"), "{rows:?}");
+    }
+
+    #[test]
+    fn another_unit_is_not_taken_for_seconds() {
+        let with = |heading: &str| rows(format!("input,{heading},end,output\na,1,2,b").as_bytes());
+        assert!(["start frame", "Start (ms)", "start_minutes"].into_iter().all(|heading| with(heading).is_err()));
+        assert!(["start (s)", "start time", "Start (min:sec)"].into_iter().all(|heading| with(heading).is_ok()));
     }
 
     #[test]
