@@ -82,8 +82,11 @@ impl Bench {
     fn ffmpeg(&mut self) -> Result<()> {
         let ours = self.unpaced(Delivery::Copied)?.median;
         let theirs = ffmpeg_fps(&self.workload, 16)?;
+        let (upload, _) = Limits::measure(self.engine.context())?.ceiling(&self.workload, Delivery::Lent, 16);
         self.show("16 FFmpeg processes, converting and uploading: fps", theirs, Target::None);
-        self.show("16 pipelines, copied frames: times FFmpeg", ours / theirs, Target::AtLeast(5.5));
+        self.show("16 pipelines, copied frames: times FFmpeg", ours / theirs, Target::None);
+        // FFmpeg converts on the CPU, so the ratio depends on the host. The link is what limits us.
+        self.show("16 pipelines, copied frames: % of the upload rate", 100.0 * ours / upload, Target::AtLeast(75.0));
         Ok(())
     }
 

@@ -77,6 +77,13 @@ typedef enum {
 // Memory of the caller's, from which frames are read with no copy. It serves any of its engine's pipelines.
 typedef struct vidlane_buffer vidlane_buffer;
 
+// Any source of `vidlane record`, which is recorded and gives RGB frames over one connection. It connects again for
+// ever. It needs a library that was built with FFmpeg. Any thread may call it.
+typedef struct vidlane_camera vidlane_camera;
+
+// A camera's frames as RGB.
+typedef struct vidlane_camera_tap vidlane_camera_tap;
+
 // Holds each GPU's context and makes pipelines. A process needs only one.
 typedef struct vidlane_engine vidlane_engine;
 
@@ -633,6 +640,51 @@ typedef struct {
     size_t count;
 } vidlane_clip;
 
+// One of a camera's options, named as `vidlane record` names it, without the dashes.
+typedef struct {
+    vidlane_string name;
+    vidlane_string value;
+} vidlane_option;
+
+// How a camera is faring. At every moment, offered = encoded + dropped + failed + idle + in_flight.
+typedef struct {
+    size_t size;
+    // "connecting", "recording", "stalled", "failing", "ended" or "failed". Later versions may add states.
+    const char *state;
+    // Why it is not recording, or NULL.
+    const char *trouble;
+    uint64_t offered;
+    // Frames that are safe on the disk, whether they were copied or encoded again.
+    uint64_t encoded;
+    uint64_t dropped;
+    uint64_t failed;
+    // Frames that belonged to no event.
+    uint64_t idle;
+    uint64_t in_flight;
+    // Frames that never reached the recording, and those that came with errors.
+    uint64_t lost;
+    uint64_t damaged;
+    uint64_t connections;
+    uint64_t segments;
+    // The latest segment, and what does the work. Each is NULL if there is none.
+    const char *file;
+    const char *decoder;
+    const char *encoder;
+    // What it has had to leave out or do otherwise, as lines for people.
+    const char *const *warnings;
+    size_t warning_count;
+} vidlane_camera_stats;
+
+// A segment that is whole and synced, and that will not change again.
+typedef struct {
+    size_t size;
+    const char *path;
+    // When its first frame was captured, in seconds since 1970, and the seconds from then to its end.
+    double start;
+    double duration;
+    uint64_t frames;
+} vidlane_finished_segment;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -904,6 +956,61 @@ void vidlane_sound_free(const vidlane_sound *sound);
 
 // [capture] Frees it, with all that it points to.
 void vidlane_info_free(const vidlane_info *info);
+
+// [slow] Checks the settings and the folder, and starts to connect. With no "output", it only feeds its taps.
+//
+// It doesn't wait for the camera, so a wrong address or login shows in its stats. It may outlive its engine.
+vidlane_status vidlane_camera_open(const vidlane_engine *engine,
+                                   vidlane_string name,
+                                   vidlane_string source,
+                                   const vidlane_option *options,
+                                   size_t option_count,
+                                   vidlane_camera **camera);
+
+// [capture] Has the time from "pre-roll" before now to "post-roll" after it recorded.
+vidlane_status vidlane_camera_trigger(const vidlane_camera *camera);
+
+// [capture] The stats are the caller's to free.
+vidlane_status vidlane_camera_get_stats(const vidlane_camera *camera, const vidlane_camera_stats **stats);
+
+// [slow] Waits up to `timeout` seconds for a segment to be finished, and gives NULL if none is. It is the caller's to free.
+//
+// It returns VIDLANE_CLOSED once the camera has ended and all its segments have been given.
+vidlane_status vidlane_camera_next_segment(const vidlane_camera *camera,
+                                           double timeout,
+                                           const vidlane_finished_segment **segment);
+
+// [slow] Disconnects, and returns once the last segment is whole. Its stats and its segments can still be had.
+vidlane_status vidlane_camera_finish(const vidlane_camera *camera);
+
+// [slow] Finishes it first, if need be. Its taps and their frames may outlive it.
+void vidlane_camera_free(vidlane_camera *camera);
+
+// [slow] Gives the camera's frames from now on or, if it is copied, from its next keyframe. `options` may be NULL.
+//
+// `rate` is the most frames a second, or 0 for all. Once `queue_depth` frames wait, the oldest is dropped. 0 means 2.
+vidlane_status vidlane_camera_tap_open(const vidlane_camera *camera,
+                                       const vidlane_read_options *options,
+                                       double rate,
+                                       size_t queue_depth,
+                                       vidlane_camera_tap **tap);
+
+// [slow] Waits up to `timeout` seconds for a frame, and gives NULL if none comes. Its time is in seconds since 1970.
+//
+// It returns VIDLANE_CLOSED once the camera has ended and all its frames have been given.
+vidlane_status vidlane_camera_tap_next(const vidlane_camera_tap *tap, double timeout, const vidlane_frames **frames);
+
+// [capture] How many frames it has missed, as they were not taken in time or could not be decoded.
+uint64_t vidlane_camera_tap_dropped(const vidlane_camera_tap *tap);
+
+// [slow]
+void vidlane_camera_tap_free(vidlane_camera_tap *tap);
+
+// [capture]
+void vidlane_camera_stats_free(const vidlane_camera_stats *stats);
+
+// [capture]
+void vidlane_finished_segment_free(const vidlane_finished_segment *segment);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -26,7 +26,7 @@
 //!
 //! Start at [`Engine`]. An [`Input`] describes the frames, each [`Output`] one encoding of them, a [`Feed`] takes them
 //! in, and the [`Pipeline`] counts and ends them. To make one file of another, use `Transcode`, and to read a
-//! file's frames, `Reader`. The library logs through `tracing`.
+//! file's frames, `Reader`. `Camera` records a network camera, and feeds a detector. The library logs through `tracing`.
 
 // The hidden modules are documented for those who read the source.
 #![allow(rustdoc::private_intra_doc_links)]
@@ -62,7 +62,7 @@ mod pipeline;
 mod queue;
 #[cfg(feature = "ffmpeg")]
 mod reader;
-#[cfg(feature = "cli")]
+#[cfg(feature = "camera")]
 mod record;
 mod stats;
 #[cfg(feature = "ffmpeg")]
@@ -88,6 +88,11 @@ pub use reader::{Frames, MediaInfo, ReadOptions, Reader, Sound, SoundOptions, Tr
 pub use stats::{OutputStats, Refusals, Stats, TeeStats};
 #[cfg(feature = "ffmpeg")]
 pub use transcode::{Report, Transcode};
+#[cfg(feature = "camera")]
+pub use {
+    config::FinishedSegment,
+    record::{Camera, CameraOptions, CameraState, CameraStats, Tap, TapOptions},
+};
 
 /// What the command, the tests and the benchmarks need. It may change in any release.
 #[doc(hidden)]

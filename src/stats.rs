@@ -99,6 +99,8 @@ pub struct OutputStats {
     pub stopped: bool,
     /// Why the output stopped, if it failed.
     pub error: Option<Error>,
+    /// Frames that a camera with events had no need of. They are in none of the other counts but `offered`.
+    pub(crate) idle: u64,
     pub(crate) written: Written,
 }
 
@@ -341,6 +343,10 @@ impl Ticket {
     pub fn skipped(mut self) {
         self.entry.fate = Fate::Skipped;
     }
+
+    pub fn idle(mut self) {
+        self.entry.fate = Fate::Idle;
+    }
 }
 
 impl Drop for Ticket {
@@ -349,7 +355,7 @@ impl Drop for Ticket {
             self.counters.stats().tees[tee].missed += u64::from(self.entry.fate != Fate::Encoded);
             return;
         }
-        if let Some(backlog) = &mut *self.counters.backlog.lock() {
+        if let Some(backlog) = self.counters.backlog.lock().as_mut().filter(|_| self.entry.fate != Fate::Idle) {
             backlog.add(self.entry.clone());
         }
         let mut stats = self.counters.stats();
@@ -358,6 +364,7 @@ impl Drop for Ticket {
         match self.entry.fate {
             Fate::Encoded => stats.encoded += 1,
             Fate::Skipped => stats.skipped += 1,
+            Fate::Idle => stats.idle += 1,
             _ => stats.failed += 1,
         }
     }
@@ -386,6 +393,8 @@ pub enum Fate {
     Closed,
     /// It left the queue to make room for a newer one.
     Evicted,
+    /// It belonged to no event, so no log lists it.
+    Idle,
 }
 
 /// Where a picture is stored.

@@ -185,3 +185,17 @@ fn no_value_has_changed() {
     }
     assert_eq!((size_of::<vidlane_status>(), VIDLANE_ZERO, VIDLANE_PLANES), (4, -1, 4));
 }
+
+#[test]
+#[cfg(feature = "ffmpeg")]
+fn no_field_of_a_camera_has_moved() {
+    use crate::camera::{vidlane_camera_stats, vidlane_finished_segment, vidlane_option};
+
+    pin! { vidlane_option, 16 bytes: name: 0..8, value: 8..16, }
+    pin! { vidlane_finished_segment, 40 bytes: size: 0..8, path: 8..16, start: 16..24, duration: 24..32, frames: 32..40, }
+    pin! { vidlane_camera_stats, 144 bytes:
+        size: 0..8, state: 8..16, trouble: 16..24, offered: 24..32, encoded: 32..40, dropped: 40..48, failed: 48..56,
+        idle: 56..64, in_flight: 64..72, lost: 72..80, damaged: 80..88, connections: 88..96, segments: 96..104,
+        file: 104..112, decoder: 112..120, encoder: 120..128, warnings: 128..136, warning_count: 136..144,
+    }
+}

@@ -37,6 +37,9 @@ mod transcode;
 #[cfg(feature = "ffmpeg")]
 mod reader;
 
+#[cfg(feature = "ffmpeg")]
+mod camera;
+
 mod read;
 
 #[cfg(test)]

@@ -167,20 +167,20 @@ pub struct vidlane_info {
 
 /// A struct for the caller, with what it points into. The struct comes first, so that its address is this one's.
 #[repr(C)]
-struct Owned<Shown, Kept> {
-    shown: Shown,
-    kept: Kept,
+pub(crate) struct Owned<Shown, Kept> {
+    pub shown: Shown,
+    pub kept: Kept,
 }
 
 impl<Shown, Kept> Owned<Shown, Kept> {
-    fn hand_out(self) -> *const Shown {
+    pub fn hand_out(self) -> *const Shown {
         Box::into_raw(Box::new(self)).cast()
     }
 
     /// # Safety
     ///
     /// It must be null, or have come from [`hand_out`](Self::hand_out) and not be used again.
-    unsafe fn free(shown: *const Shown) {
+    pub unsafe fn free(shown: *const Shown) {
         // SAFETY: the caller vouches for the box.
         free((!shown.is_null()).then(|| unsafe { Box::from_raw(shown.cast::<Self>().cast_mut()) }));
     }
@@ -190,7 +190,7 @@ type OwnedFrames = Owned<vidlane_frames, (Frames, [CString; 2], Warnings)>;
 type OwnedSound = Owned<vidlane_sound, (Sound, Warnings)>;
 type OwnedInfo = Owned<vidlane_info, (Vec<CString>, Vec<vidlane_track>, Vec<*const vidlane_track>, Warnings)>;
 
-fn frames_to_c(mut frames: Frames) -> *const vidlane_frames {
+pub(crate) fn frames_to_c(mut frames: Frames) -> *const vidlane_frames {
     let words = [c_text(frames.layout()), c_text(frames.sample())];
     let warnings = Warnings::new(frames.warnings());
     let shown = vidlane_frames {
@@ -293,7 +293,7 @@ unsafe fn source_at(source: *const vidlane_source) -> Outcome<Source> {
 /// # Safety
 ///
 /// The crate's contract.
-unsafe fn options_at(options: *const vidlane_read_options) -> Outcome<ReadOptions> {
+pub(crate) unsafe fn options_at(options: *const vidlane_read_options) -> Outcome<ReadOptions> {
     // SAFETY: the caller's promise is passed on.
     let it = unsafe { read_or_default(options) }?;
     // SAFETY: as above.
@@ -306,7 +306,10 @@ fn locked(reader: Option<&vidlane_reader>) -> Outcome<MutexGuard<'_, Reader>> {
 }
 
 /// Puts a result in its place, which is null if making it fails.
-fn give<T>(place: Option<&mut MaybeUninit<*const T>>, make: impl FnOnce() -> Outcome<*const T>) -> vidlane_status {
+pub(crate) fn give<T>(
+    place: Option<&mut MaybeUninit<*const T>>,
+    make: impl FnOnce() -> Outcome<*const T>,
+) -> vidlane_status {
     guard(|| {
         let place = given("place for the result", place)?.write(ptr::null());
         *place = make()?;

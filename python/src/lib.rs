@@ -1,6 +1,7 @@
 //! `vidlane._native`, the compiled half of the Python package. The half in `vidlane/` is what users call: it checks
 //! and arranges the arguments, and this half passes them to the library with the GIL released.
 
+mod camera;
 mod dlpack;
 mod error;
 mod log;
@@ -66,6 +67,8 @@ fn main(py: Python<'_>, launcher: usize) -> u8 {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Engine>()?;
+    module.add_class::<camera::Camera>()?;
+    module.add_class::<camera::Tap>()?;
     module.add_class::<dlpack::Array>()?;
     module.add_class::<read::Batch>()?;
     module.add_class::<read::ReadOptions>()?;

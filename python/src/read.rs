@@ -31,7 +31,7 @@ impl From<Source> for vidlane::Source {
 }
 
 #[pyclass(frozen)]
-pub struct ReadOptions(vidlane::ReadOptions);
+pub struct ReadOptions(pub vidlane::ReadOptions);
 
 #[pymethods]
 impl ReadOptions {
@@ -220,7 +220,7 @@ struct Shared {
 }
 
 impl Batch {
-    fn new(mut frames: Frames) -> Self {
+    pub fn new(mut frames: Frames) -> Self {
         let on_host = frames.host_mut().map(|bytes| bytes.as_mut_ptr().expose_provenance() as u64);
         Self {
             address: on_host.or(frames.device()).expect("frames are on the host or on a GPU"),

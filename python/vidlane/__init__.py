@@ -1,6 +1,7 @@
 """Tensors to video and back, on the GPU or the CPU.
 
 `write` and `Writer` save frames, `open` and `read_clips` read them, and `transcode` makes one file of another.
+`Camera` records a network camera, and gives its frames.
 """
 
 import importlib
@@ -26,6 +27,7 @@ from ._errors import (
 from ._native import __version__
 
 if TYPE_CHECKING:
+    from ._camera import Camera, CameraStats, FinishedSegment, Tap
     from ._destinations import Segments
     from ._frames import Frames
     from ._read import Audio, Info, Track, Video, open, read_clips
@@ -36,7 +38,7 @@ else:
     def __getattr__(name: str) -> object:
         # These need NumPy, which is slow to import and starts threads. The command has no use for it.
         if name in __all__:
-            for module in ("._destinations", "._frames", "._read", "._transcode", "._write"):
+            for module in ("._camera", "._destinations", "._frames", "._read", "._transcode", "._write"):
                 found = vars(importlib.import_module(module, __name__))
                 globals().update({public: found[public] for public in __all__ if public in found})
             return globals()[name]
@@ -48,11 +50,14 @@ else:
 
 __all__ = [
     "Audio",
+    "Camera",
+    "CameraStats",
     "ClosedError",
     "ConfigError",
     "DamageWarning",
     "EncoderError",
     "Error",
+    "FinishedSegment",
     "ForkError",
     "FrameError",
     "Frames",
@@ -66,6 +71,7 @@ __all__ = [
     "Report",
     "Segments",
     "Stats",
+    "Tap",
     "Track",
     "UnavailableError",
     "Video",

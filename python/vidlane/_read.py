@@ -94,22 +94,27 @@ def _source(source: Source) -> str | bytes:
         raise ConfigError(f"invalid source: {type(source).__name__} (give a path, bytes or a binary file)") from None
 
 
-def _read_options(
-    device: object = "cpu",
+def frame_options(
+    is_on_gpu: bool,
+    /,
     layout: str = "NHWC",
     dtype: object = "uint8",
     mean: Sequence[float] = (0, 0, 0),
     std: Sequence[float] = (1, 1, 1),
     threads: int | None = None,
     **picture: Any,
-) -> tuple[_native.Engine, _native.ReadOptions]:
-    is_on_gpu = device is not None and str(device) != "cpu"
+) -> _native.ReadOptions:
     sample = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
     if len(mean) != 3 or len(std) != 3:
         raise ConfigError("invalid mean and std: each needs three numbers, for red, green and blue")
     threads = None if threads is None else whole("threads", threads)
-    options = _native.ReadOptions(is_on_gpu, layout, sample, list(mean), list(std), threads, named(picture))
-    return engine_for(device if is_on_gpu else "cpu"), options
+    return _native.ReadOptions(is_on_gpu, layout, sample, list(mean), list(std), threads, named(picture))
+
+
+def _read_options(device: object = "cpu", **options: Any) -> tuple[_native.Engine, _native.ReadOptions]:
+    is_on_gpu = device is not None and str(device) != "cpu"
+    native = frame_options(is_on_gpu, **options)
+    return engine_for(device if is_on_gpu else "cpu"), native
 
 
 class Video:

@@ -16,6 +16,7 @@ mod spool;
 mod summary;
 mod terminal;
 mod transcode;
+mod trigger;
 
 use std::fs;
 use std::path::PathBuf;
@@ -62,6 +63,8 @@ enum Command {
     Probe(probe::Args),
     /// Record cameras into files that survive a crash
     Record(Box<record::Args>),
+    /// Have a camera that is being recorded write an event
+    Trigger(trigger::Args),
     /// Get a stretch of time out of a camera's recording
     Export(export::Args),
     /// Queue transcodes for the workers on other machines
@@ -152,11 +155,13 @@ fn run(matches: &ArgMatches) -> Result<()> {
         return Err(WrongUsage(format!("put --{flag} after the benchmark's name")).into());
     }
     let cli = Cli::from_arg_matches(matches)?;
-    let terminal = Terminal::take_over(cli.verbose, cli.quiet)?;
+    let reloads = matches!(&cli.command, Command::Record(args) if args.config.is_some());
+    let terminal = Terminal::take_over(cli.verbose, cli.quiet, reloads)?;
     let trace = logging::start(if cli.verbose > 1 { Level::DEBUG } else { Level::WARN }, cli.trace.as_deref())?;
     let outcome = match cli.command {
         Command::Transcode(args) => os::step!("run the command", transcode::run(*args, &terminal)),
         Command::Probe(args) => probe::run(&args, &terminal),
+        Command::Trigger(args) => trigger::run(&args),
         Command::Export(args) => export::run(&args, &terminal),
         Command::Record(args) => record::run(&args, &terminal),
         #[cfg(feature = "queue")]

@@ -6,8 +6,8 @@ use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, panic, thread};
 
@@ -39,6 +39,8 @@ pub struct Terminal {
     pub has_bars: bool,
     /// Cancelled by Ctrl-C, and by a request to terminate.
     pub stop: CancelToken,
+    /// Set by SIGHUP, for a command that reloads its settings.
+    pub wants_reload: Arc<AtomicBool>,
 }
 
 /// Takes whole lines from `tracing`.
@@ -46,12 +48,13 @@ pub struct Log;
 
 impl Terminal {
     /// Must come before any thread starts.
-    pub fn take_over(verbose: u8, quiet: bool) -> Result<Self> {
+    pub fn take_over(verbose: u8, quiet: bool, reloads: bool) -> Result<Self> {
         ffmpeg::take_over_logging();
 
         let stop = CancelToken::default();
-        os::cancel_on_termination(&stop).context("can't listen for Ctrl-C")?;
-        Ok(Self { verbose: verbose > 0, quiet, has_bars: !quiet, stop })
+        let wants_reload = Arc::<AtomicBool>::default();
+        os::cancel_on_termination(&stop, reloads.then(|| wants_reload.clone())).context("can't listen for Ctrl-C")?;
+        Ok(Self { verbose: verbose > 0, quiet, has_bars: !quiet, stop, wants_reload })
     }
 
     /// Says something that `--quiet` leaves out.

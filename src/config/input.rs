@@ -104,6 +104,16 @@ impl InputOverrides {
 }
 
 impl Input {
+    /// Whether it differs at most as NVDEC's frames do from the CPU's, so that a change of decoder is none of format.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let as_from_nvdec = |it: &Self| Self {
+            pixels: it.pixels.for_hardware().unwrap_or(it.pixels),
+            is_on_device: true,
+            ..it.clone()
+        };
+        as_from_nvdec(self) == as_from_nvdec(other)
+    }
+
     /// Progressive frames of this format and size, at about 30 a second, timed in microseconds.
     pub fn new(format: PixelFormat, width: u32, height: u32) -> Self {
         Self {

@@ -3,6 +3,7 @@
 #[cfg(feature = "ffmpeg")]
 mod cutting;
 mod encoding;
+mod events;
 #[cfg(feature = "ffmpeg")]
 mod ffmpeg_options;
 #[cfg(feature = "ffmpeg")]
@@ -28,6 +29,7 @@ pub mod values;
 #[cfg(feature = "ffmpeg")]
 pub use cutting::Split;
 pub use encoding::*;
+pub use events::*;
 #[cfg(feature = "ffmpeg")]
 pub use ffmpeg_options::*;
 pub use input::*;

@@ -1,13 +1,17 @@
 //! One encoding of a pipeline's frames, and where it goes.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
 use derive_more::Display;
 use derive_setters::Setters;
 
-use super::{Codec, EncoderChoice, Encoding, LiveAddress, Preset, Profile, RateControl, Transform, redact_url};
+use super::{
+    Codec, EncoderChoice, Encoding, LiveAddress, Preset, Profile, RateControl, SegmentListener, Transform, Triggers,
+    redact_url,
+};
 use crate::error::{Error, Result, require};
 use crate::media::{Packet, words};
 
@@ -60,6 +64,11 @@ pub struct Output {
     /// frames fitted to its size. By default it starts afresh at theirs.
     #[setters(rename = "keep_format")]
     pub(crate) keeps_format: bool,
+    /// With these, segments hold only events.
+    #[setters(skip)]
+    pub(crate) triggers: Option<Arc<Triggers>>,
+    #[setters(skip)]
+    pub(crate) on_finished: Option<SegmentListener>,
 }
 
 impl Output {
@@ -115,6 +124,8 @@ impl Output {
             frame_log: false,
             buffer_bytes: 32 << 20,
             keeps_format: false,
+            triggers: None,
+            on_finished: None,
         }
     }
 
@@ -221,6 +232,8 @@ impl Output {
             tees: self.tees.iter().map(outline).collect(),
             encoding: self.encoding.clone(),
             transform: self.transform.clone(),
+            triggers: self.triggers.clone(),
+            on_finished: self.on_finished.clone(),
             ..*self
         }
     }

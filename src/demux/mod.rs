@@ -15,7 +15,7 @@ mod images;
 mod lists;
 mod losses;
 mod mp4;
-#[cfg(feature = "cli")]
+#[cfg(feature = "camera")]
 mod network;
 mod part;
 mod pattern;
@@ -36,7 +36,7 @@ use ffmpeg_next as ff;
 pub use file::{Demuxer, Sample};
 pub use fragments::Fragments;
 pub use lists::{named_files, names_subtitles, with_named_files};
-#[cfg(feature = "cli")]
+#[cfg(feature = "camera")]
 pub use network::*;
 pub use pattern::{Canvas, Pattern};
 pub use raw::RawReader;

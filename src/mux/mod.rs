@@ -57,9 +57,9 @@ pub use self::interleave::{EncodeTimes, Interleaved, Interleaver};
 #[cfg(all(feature = "test-hooks", feature = "cli"))]
 pub use self::recording::fuzz;
 #[cfg(feature = "ffmpeg")]
-pub use self::recording::stored;
+use self::recording::{EventSink, FileNames, RecordingSink};
 #[cfg(feature = "ffmpeg")]
-use self::recording::{FileNames, RecordingSink};
+pub use self::recording::{SharedBudget, stored};
 use self::watchdog::WatchedSink;
 use crate::config::{Callback, Destination, Output, SegmentFormat, redact_url};
 use crate::error::{Error, Result};
@@ -318,12 +318,17 @@ fn open_unwatched(
         #[cfg(feature = "ffmpeg")]
         Destination::File(path) => {
             let names = FileNames::Single { path: Draft::resolve(&path), overwrite: output.overwrite, is_used: false };
-            Box::new(RecordingSink::open(names, Container::of(&path)?, output.frame_log, video, context)?)
+            Box::new(RecordingSink::open(names, Container::of(&path)?, output, video, context)?)
         }
         #[cfg(feature = "ffmpeg")]
         Destination::Segments(segments) => {
             let container = segments.format.into();
-            Box::new(RecordingSink::open(FileNames::segments(segments)?, container, output.frame_log, video, context)?)
+            let sink =
+                Box::new(RecordingSink::open(FileNames::segments(segments)?, container, output, video, context)?);
+            match &output.triggers {
+                Some(triggers) => Box::new(EventSink::new(sink, triggers.clone(), video)),
+                None => sink,
+            }
         }
         #[cfg(feature = "ffmpeg")]
         Destination::Live(address) => Box::new(live::LiveSink::new(&address, &output.encoding, video, context)?),

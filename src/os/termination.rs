@@ -14,10 +14,13 @@ use super::CancelToken;
 /// A signal this soon after the first is the same request: `timeout` sends one to the process and one to its group.
 const ECHO: Duration = Duration::from_secs(1);
 
-/// Takes over the whole process's signals, so it is only for a program of our own.
-pub fn cancel_on_termination(stop: &CancelToken) -> io::Result<()> {
+/// Takes over the whole process's signals, so it is only for a program of our own. SIGHUP sets `reload` if that is given,
+/// and else is one more request to stop.
+pub fn cancel_on_termination(stop: &CancelToken, reload: Option<Arc<AtomicBool>>) -> io::Result<()> {
     let mut stopping = vec![SIGINT, SIGTERM];
-    if !is_ignored(SIGHUP) {
+    if let Some(reload) = reload {
+        flag::register(SIGHUP, reload)?;
+    } else if !is_ignored(SIGHUP) {
         stopping.push(SIGHUP);
     }
     // A second Ctrl-C is for when stopping itself is stuck.

@@ -157,7 +157,18 @@ impl Feed {
     /// Takes a frame that is in the GPU's memory, with no copy. It waits for room if it is `blocking`.
     #[doc(hidden)]
     pub fn push_borrowed(&self, frame: Borrowed, ticks: i64, blocking: bool) -> Result<(), Refused> {
-        self.offer(ticks, None, blocking, |state| {
+        self.push_borrowed_as(None, frame, ticks, blocking)
+    }
+
+    /// The same, with the frame's [id](Frame::id).
+    pub(crate) fn push_borrowed_as(
+        &self,
+        id: Option<u64>,
+        frame: Borrowed,
+        ticks: i64,
+        blocking: bool,
+    ) -> Result<(), Refused> {
+        self.offer(ticks, id, blocking, |state| {
             let mut slot = self.slot(state, blocking)?;
             slot.borrowed = Some(frame);
             Ok(slot)

@@ -32,7 +32,7 @@ mod convert;
 mod copy;
 mod feed;
 mod output;
-#[cfg(feature = "cli")]
+#[cfg(feature = "camera")]
 mod passthrough;
 mod plan;
 mod sink;
@@ -53,7 +53,7 @@ pub use self::feed::{Buffer, BufferFrame, Feed, Lease, Refused};
 use self::feed::{FeedInput, InputQueue, MOST_SPARES};
 pub use self::output::ConvertedFrame;
 use self::output::{PreparedOutput, Tap};
-#[cfg(feature = "cli")]
+#[cfg(feature = "camera")]
 pub use self::passthrough::Passthrough;
 pub use self::plan::{OutputPlan, Wiring};
 pub use self::sink::TrackFeed;

@@ -5,9 +5,6 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cudarc::driver::result::event;
-
-use super::video::Video;
 use crate::config::{Deinterlace, Transform};
 use crate::convert::plan::Geometry;
 use crate::convert::{RgbConverter, Source};
@@ -15,7 +12,7 @@ use crate::cuda::{Exported, GpuBackend, Stream};
 use crate::decode::Decoded;
 use crate::error::{Result, require};
 use crate::frame::{HostBuffer, Memory};
-use crate::media::{Rational, RgbFormat, RgbLayout, RgbSample, Size, Transfer, Warning, Window};
+use crate::media::{Rational, RgbFormat, RgbLayout, RgbSample, Size, VideoFormat, Warning, Window};
 
 /// RGB frames, one after another in one buffer with no padding, on the host or on a GPU.
 ///
@@ -136,6 +133,13 @@ impl Frames {
         }
     }
 
+    /// Says what the one frame is that has been written to it.
+    pub(crate) fn label(&mut self, index: usize, time: f64, warnings: Vec<Warning>) {
+        self.indices = vec![index];
+        self.times = vec![time];
+        self.warnings = warnings;
+    }
+
     fn on_gpu(&self) -> Option<&Exported> {
         let Storage::Gpu(memory) = &self.storage else { return None };
         Some(memory)
@@ -156,25 +160,20 @@ pub struct Converter {
 impl Converter {
     /// `gpu` is where NVDEC's frames are, and must be there for `leaves_on_gpu`.
     pub fn new(
-        video: &Video,
-        transform: &Transform,
+        source: &VideoFormat,
+        mut transform: Transform,
         threads: usize,
         gpu: Option<Arc<GpuBackend>>,
         leaves_on_gpu: bool,
     ) -> Result<Self> {
         let is_one_each = transform.deinterlace != Deinterlace::Field;
         require!(is_one_each, "deinterlacing", "a reader gives one picture for each frame (use auto, frame or off)");
-        let source = video.first.format();
-        let mut transform = transform.clone().upright(video.orientation.quarter_turns, video.orientation.mirrored);
-        if source.colour.transfer == Transfer::Pq {
-            transform.hdr_peak = transform.hdr_peak.or(video.hdr.peak());
-        }
         // A batch has no tag for the shape of its pixels.
         if transform.resize.is_none() && source.aspect != Rational::ONE {
-            let Size { width, height } = Geometry::natural(&source, &transform).shown_size(&source);
+            let Size { width, height } = Geometry::natural(source, &transform).shown_size(source);
             transform = transform.size(width, height);
         }
-        let rgb = RgbConverter::new(&source, &transform, threads)?;
+        let rgb = RgbConverter::new(source, &transform, threads)?;
         Ok(Self { stream: None, rgb, format: transform.rgb.unwrap_or_default(), gpu, leaves_on_gpu })
     }
 
@@ -197,19 +196,23 @@ impl Converter {
         Ok(Frames { storage, room: bytes, size: self.size(), format: self.format, indices, times, warnings })
     }
 
-    /// Writes a frame to its place in a batch from [`allocate`](Self::allocate). It and its neighbours must be alike.
-    pub fn write(&mut self, frame: Window<&Decoded>, batch: &mut Frames, place: usize) -> Result<()> {
-        let format = frame.current.input.format();
-        if format != self.rgb.conversion().source {
-            self.rgb = self.rgb.for_source(&format)?;
+    /// The planes of a frame and its neighbours, which must be alike. NVDEC's are written by the time that it gives them.
+    pub fn source_of(frame: Window<&Decoded>) -> Source<'_> {
+        if frame.current.device.is_some() {
+            return Source::Device(
+                frame.map(|frame| frame.device.as_ref().expect("one decoder gave all three").planes),
+            );
         }
-        let frames = [frame.previous, frame.current, frame.next];
-        let source = if frame.current.device.is_some() {
-            Source::Device(frame.map(|frame| frame.device.as_ref().expect("one decoder gave all three").planes))
-        } else {
-            let planes = frame.map(|frame| frame.frame(0).view(format.pixels, format.size));
-            Source::Host(planes.map(|planes| planes.expect("a decoder's frame has its format's planes")))
-        };
+        let format = frame.current.input.format();
+        let planes = frame.map(|frame| frame.frame(0).view(format.pixels, format.size));
+        Source::Host(planes.map(|planes| planes.expect("a decoder's frame has its format's planes")))
+    }
+
+    /// Writes a frame of this format to its place in a batch from [`allocate`](Self::allocate).
+    pub fn write(&mut self, format: &VideoFormat, source: Source<'_>, batch: &mut Frames, place: usize) -> Result<()> {
+        if *format != self.rgb.conversion().source {
+            self.rgb = self.rgb.for_source(format)?;
+        }
         let bytes = self.frame_bytes();
         let offset = place * bytes;
         assert!(offset + bytes <= batch.room, "the batch has no such place");
@@ -227,10 +230,6 @@ impl Converter {
             Some(stream) => stream,
             none => none.insert(Stream::new(gpu.context())?),
         };
-        for ready in frames.iter().filter_map(|frame| frame.device.as_ref()?.ready) {
-            // SAFETY: the frame's owner keeps the event alive.
-            gpu.context().run("wait for a frame", || unsafe { event::synchronize(ready as _) })?;
-        }
         // SAFETY: the planes have the converter's format and are written, and the place has room for a frame. All stay
         // until the stream has been waited for below, and it is the converter's only stream.
         let queued = unsafe {

@@ -24,8 +24,7 @@ use std::thread;
 
 use parking_lot::Mutex;
 
-use self::frames::Converter;
-pub use self::frames::Frames;
+pub use self::frames::{Converter, Frames};
 pub use self::info::{MediaInfo, TrackInfo, TrackKind};
 pub use self::options::ReadOptions;
 pub use self::sound::{Sound, SoundOptions};
@@ -34,7 +33,7 @@ use self::video::{Access, Video};
 use crate::demux::Source;
 use crate::engine::Engine;
 use crate::error::{Result, require};
-use crate::media::Warning;
+use crate::media::{Transfer, Warning};
 use crate::os::{self, contain_panic};
 
 /// Before a batch grows beyond this many bytes, the file must have packets for its frames.
@@ -127,7 +126,13 @@ impl Reader {
         let gpu = options.gpu(engine)?;
         let mut video = Video::open(source, &options.cancel)?;
         video.decoders = options.decoders(engine, video.first.size, videos);
-        let converter = Converter::new(&video, &options.transform, options.share(videos), gpu, options.on_gpu)?;
+        let source = video.first.format();
+        let mut transform =
+            options.transform.clone().upright(video.orientation.quarter_turns, video.orientation.mirrored);
+        if source.colour.transfer == Transfer::Pq {
+            transform.hdr_peak = transform.hdr_peak.or(video.hdr.peak());
+        }
+        let converter = Converter::new(&source, transform, options.share(videos), gpu, options.on_gpu)?;
         Ok(Self { video, converter, position: 0 })
     }
 
@@ -266,7 +271,7 @@ impl Reader {
     /// Returns the frame's time, or `None` if it is past the end.
     fn write(&mut self, index: usize, access: Access<'_>, batch: &mut Frames, place: usize) -> Result<Option<f64>> {
         let Some((frame, ticks)) = self.video.frame(index, access)? else { return Ok(None) };
-        self.converter.write(frame, batch, place)?;
+        self.converter.write(&frame.current.input.format(), Converter::source_of(frame), batch, place)?;
         Ok(Some(self.video.seconds(ticks)))
     }
 }

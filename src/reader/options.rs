@@ -5,17 +5,16 @@ use std::time::Duration;
 
 use derive_setters::Setters;
 
+use super::frames::Converter;
 use super::video::Decoders;
 use crate::config::Transform;
 use crate::cuda::GpuBackend;
-use crate::decode::nvdec::{AdmissionLimits, OPENING};
+use crate::decode::nvdec::{AdmissionLimits, LEAST_PIXELS, OPENING};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::media::Size;
+use crate::media::{Size, VideoFormat};
 use crate::os::{self, CancelToken};
 
-/// In a smaller picture, the driver's work on each frame outweighs the decoding.
-const LEAST_PIXELS_FOR_NVDEC: u64 = 200_000;
 /// How many readers keep an NVDEC engine busy, as each also waits for its caller.
 const READERS_PER_ENGINE: usize = 4;
 /// Clips wait for nothing. Those beyond so many are decoded on the CPU meanwhile.
@@ -68,7 +67,12 @@ impl ReadOptions {
         (self.cores() / videos).max(1)
     }
 
-    pub(super) fn gpu(&self, engine: &Engine) -> Result<Option<Arc<GpuBackend>>> {
+    /// For upright frames that come one by one, each of which gets one core.
+    pub(crate) fn converter(&self, engine: &Engine, source: &VideoFormat) -> Result<Converter> {
+        Converter::new(source, self.transform.clone(), 1, self.gpu(engine)?, self.on_gpu)
+    }
+
+    pub(crate) fn gpu(&self, engine: &Engine) -> Result<Option<Arc<GpuBackend>>> {
         if self.on_gpu && !engine.uses_gpu() {
             let what = format!("frames can't be left on a GPU by an engine that converts on the {engine}");
             return Err(Error::unsupported(what, "read them to the host"));
@@ -78,7 +82,7 @@ impl ReadOptions {
 
     /// For one of so many videos, whose pictures have this size.
     pub(super) fn decoders(&self, engine: &Engine, size: Size, videos: usize) -> Decoders {
-        let is_large = u64::from(size.width) * u64::from(size.height) >= LEAST_PIXELS_FOR_NVDEC;
+        let is_large = u64::from(size.width) * u64::from(size.height) >= LEAST_PIXELS;
         let nvdec = engine.first_nvdec().filter(|_| is_large);
         // One reader at a time may open a decoder for a few frames, which then stays warm. More clips repay more.
         let longest_wait = OPENING.mul_f64(1.0 + videos as f64 / 2.0);

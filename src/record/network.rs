@@ -49,6 +49,8 @@ struct Session<'a, 'b> {
     packets_since_picture: usize,
     latest_picture: Instant,
     has_recorded: bool,
+    /// Whether the latest picture came from NVDEC.
+    is_on_device: Option<bool>,
 }
 
 pub fn play(address: &Address, protocol: Protocol, recording: &mut Recording<'_>) -> Result<(), Disconnection> {
@@ -59,7 +61,7 @@ pub fn play(address: &Address, protocol: Protocol, recording: &mut Recording<'_>
     if recording.camera.is_copied() && copy::takes(connection.video().codec) && recording.copied.uncuttable.is_none() {
         return Ok(copy::play(connection, recording)?);
     }
-    let video = VideoDecoder::new(&connection.video(), recording.decoder_threads())?;
+    let video = recording.decoder(&connection.video())?;
     let audio = pcm_decoder(&mut connection, recording).map(|(_, decoder)| decoder);
     recording.expect(&video.name(), audio.as_ref().map(|audio| audio.format));
     thread::scope(|scope| {
@@ -83,6 +85,7 @@ pub fn play(address: &Address, protocol: Protocol, recording: &mut Recording<'_>
             packets_since_picture: 0,
             latest_picture: Instant::now(),
             has_recorded: false,
+            is_on_device: None,
         };
         session.run(opening.into_iter().chain(packets))?;
         Ok(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
@@ -200,8 +203,11 @@ impl Session<'_, '_> {
             if is_damaged && self.has_recorded {
                 self.recording.camera.update(|report| report.damaged += 1);
             }
-            let frame = picture.frame(self.recording.clock.video(own, arrived));
-            self.recording.offer(picture.input.clone(), self.frame_rate(), frame, Wait::UnlessOverloaded(arrived));
+            if self.is_on_device.replace(picture.device.is_some()) != self.is_on_device {
+                self.recording.camera.update(|report| report.decoder = Some(self.video.name()));
+            }
+            let ticks = self.recording.clock.video(own, arrived);
+            self.recording.offer_decoded(&picture, ticks, self.frame_rate(), Wait::UnlessOverloaded(arrived));
             self.has_recorded = true;
             self.packets_since_picture = 0;
             self.latest_picture = Instant::now();

@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::copy::CopyHistory;
-use super::{Camera, Loss, Shared, trial};
+use super::running::Shared;
+use super::taps::Taps;
+use super::{Channel, Loss, decoding, trial};
 use crate::audio::PcmDecoder;
 use crate::config::Input;
+use crate::decode::{Decoded, VideoDecoder};
 use crate::demux::Received;
 use crate::error::{Error, Result};
 use crate::media::timestamps::CameraClock;
-use crate::media::{Frame, Packet, Pcm, Rational, Sound, SoundFormat};
+use crate::media::{Frame, Packet, Pcm, Rational, Sound, SoundFormat, StreamInfo};
 use crate::mux::{SinkAudio, VideoStream};
-use crate::os::{self, CancelToken, LoginPace, Retry};
+use crate::os::{CancelToken, LoginPace, Retry};
 use crate::pipeline::{Feed, Passthrough, Pipeline, Refused};
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);
@@ -38,13 +41,14 @@ pub enum Wait {
 
 /// What a source plays into. It keeps its pipeline from one connection to the next.
 pub struct Recording<'a> {
-    pub camera: &'a Camera,
+    pub camera: &'a Channel,
     /// Ends this camera.
     pub stop: &'a CancelToken,
     pub clock: CameraClock,
     pub logins: LoginPace,
     pub copied: CopyHistory,
     recorder: &'a Shared,
+    taps: &'a Taps,
     /// At most one of these two is there.
     running: Option<Running>,
     copying: Option<Copying>,
@@ -59,6 +63,8 @@ pub struct Recording<'a> {
 
 struct Running {
     feed: Feed,
+    /// For the same pictures from the other of NVDEC and the CPU, which take turns where the stream is damaged.
+    other_feed: Option<Feed>,
     pipeline: Arc<Pipeline>,
     /// As the source gave them.
     input: Input,
@@ -72,7 +78,7 @@ struct Copying {
 }
 
 impl<'a> Recording<'a> {
-    pub(super) fn new(camera: &'a Camera, recorder: &'a Shared, stop: &'a CancelToken) -> Self {
+    pub(super) fn new(camera: &'a Channel, recorder: &'a Shared, taps: &'a Taps, stop: &'a CancelToken) -> Self {
         let clock = CameraClock::default();
         let overload = OverloadDetector::default();
         let retry = Retry::new(FIRST_WAIT, LONGEST_WAIT);
@@ -83,6 +89,7 @@ impl<'a> Recording<'a> {
             clock,
             logins,
             recorder,
+            taps,
             copied: CopyHistory::default(),
             running: None,
             copying: None,
@@ -109,9 +116,9 @@ impl<'a> Recording<'a> {
         true
     }
 
-    /// This camera's share of the cores.
-    pub fn decoder_threads(&self) -> usize {
-        (os::cores() / self.recorder.cameras.len()).clamp(1, 4)
+    /// With several GPUs, the pipeline's is not known yet, so the CPU decodes.
+    pub fn decoder(&self, stream: &StreamInfo) -> Result<VideoDecoder, String> {
+        decoding::open(stream, self.recorder.engine.nvdec())
     }
 
     /// Says what a new connection brings.
@@ -139,7 +146,11 @@ impl<'a> Recording<'a> {
 
     /// Takes a picture as a [`Passthrough`] does, and never waits for the disk's backlog. Whatever becomes of it, it is
     /// counted.
-    pub fn offer_packet(&mut self, packet: Packet, stream: &VideoStream, is_damaged: bool) {
+    pub fn offer_packet(&mut self, packet: Packet, stream: &Arc<VideoStream>, is_damaged: bool) {
+        self.taps.send_packet(&packet, stream);
+        if self.camera.settings.is_only_tapped {
+            return self.note_frame();
+        }
         if self.copying.as_ref().is_some_and(|copying| copying.passthrough.has_failed()) {
             self.finish();
         }
@@ -156,21 +167,46 @@ impl<'a> Recording<'a> {
 
     /// The frame's time is in microseconds. Whatever becomes of it, it is counted.
     pub fn offer(&mut self, input: Input, rate: Rational, frame: Frame<'_>, wait: Wait) {
-        let frame = frame.id(self.take_id());
+        let id = self.take_id();
+        self.taps.send_raw(&input, frame, id);
+        self.push(input, rate, wait, |feed, waits| push_frame(feed, frame.id(id), waits));
+    }
+
+    /// The same for a decoder's picture, with its time.
+    pub fn offer_decoded(&mut self, picture: &Decoded, ticks: i64, rate: Rational, wait: Wait) {
+        let id = self.take_id();
+        self.taps.send_decoded(picture, id, ticks);
+        let input = Input { is_on_device: picture.device.is_some(), ..picture.input.clone() };
+        self.push(input, rate, wait, |feed, waits| match &picture.device {
+            Some(on_device) => feed.push_borrowed_as(Some(id), on_device.clone(), ticks, waits),
+            None => push_frame(feed, picture.frame(ticks).id(id), waits),
+        });
+    }
+
+    fn push(
+        &mut self,
+        input: Input,
+        rate: Rational,
+        wait: Wait,
+        push: impl FnOnce(&Feed, bool) -> Result<(), Refused>,
+    ) {
+        if self.camera.settings.is_only_tapped {
+            return self.note_frame();
+        }
         self.make_ready(&input, rate);
         self.note_frame();
         while self.running.is_none() && matches!(wait, Wait::Always) && !self.stop.is_cancelled() {
             self.retry.wait(self.stop);
             self.make_ready(&input, rate);
         }
-        let Some(Running { feed, .. }) = &self.running else { return self.camera.lose(Loss::NoPipeline, 1) };
+        let Some(running) = &self.running else { return self.camera.lose(Loss::NoPipeline, 1) };
+        let feed = running.other_feed.as_ref().filter(|_| input != running.input).unwrap_or(&running.feed);
         let waits = match wait {
             Wait::Never => false,
             Wait::Always => true,
             Wait::UnlessOverloaded(came) => self.overload.allows(came, Instant::now()),
         };
-        let outcome = if waits { feed.push(frame) } else { feed.try_push(frame) };
-        match outcome {
+        match push(feed, waits) {
             Ok(()) => {}
             Err(Refused::Full) => self.overload.note_refusal(Instant::now()),
             Err(Refused::Closed) => {
@@ -252,7 +288,7 @@ impl<'a> Recording<'a> {
 
     fn start_copying(&mut self, stream: &VideoStream) -> Result<()> {
         let _starting = self.camera.starting.lock();
-        let output = self.camera.settings.output();
+        let output = self.camera.output();
         let passthrough = Passthrough::start(output, stream.clone(), self.audio_of_copy.clone())?;
         let plan = format!("{} of {} is copied", stream.info.codec, stream.pictures().format.size);
         self.camera.update(|report| report.plan = Some(plan));
@@ -264,10 +300,19 @@ impl<'a> Recording<'a> {
     fn make_ready(&mut self, input: &Input, rate: Rational) {
         if let Some(running) = &mut self.running {
             // A measured rate varies a little, and is only a hint.
-            if running.input == *input && (0.75..1.34).contains(&(rate.as_f64() / running.rate.as_f64())) {
+            let keeps_rate = (0.75..1.34).contains(&(rate.as_f64() / running.rate.as_f64()));
+            if keeps_rate && running.input == *input {
                 return;
             }
-            if running.feed.reconfigure(self.camera.settings.input(input.clone(), rate, self.audio)).is_ok() {
+            let described = self.camera.settings.input(input.clone(), rate, self.audio);
+            let other_feed = running.other_feed.take();
+            if keeps_rate && input.is_on_device != running.input.is_on_device && input.is_like(&running.input) {
+                running.other_feed = other_feed.or_else(|| running.feed.with_input(described.clone()).ok());
+            }
+            if running.other_feed.is_some() {
+                return;
+            }
+            if running.feed.reconfigure(described).is_ok() {
                 running.input = input.clone();
                 running.rate = rate;
                 return;
@@ -285,14 +330,14 @@ impl<'a> Recording<'a> {
 
     fn start(&mut self, input: Input, rate: Rational) -> Result<()> {
         let _starting = self.camera.starting.lock();
-        let output = self.camera.settings.output();
+        let output = self.camera.output();
         let described = self.camera.settings.input(input.clone(), rate, self.audio);
         let (feed, pipeline) = self.recorder.engine.pipeline(described, [output])?;
         let pipeline = Arc::new(pipeline);
         self.camera.update(|report| report.plan = Some(pipeline.plan().into()));
         let counted = pipeline.clone();
         self.camera.follow(Some(Arc::new(move || counted.stats())));
-        self.running = Some(Running { feed, pipeline, input, rate, started: Instant::now() });
+        self.running = Some(Running { feed, other_feed: None, pipeline, input, rate, started: Instant::now() });
         Ok(())
     }
 
@@ -304,7 +349,7 @@ impl<'a> Recording<'a> {
             report.failures += 1;
             report.failure = Some(error.to_string());
             // A camera that has been recorded may yet go back to the pictures that it had then.
-            report.has_given_up = self.lasting_failures >= tries && report.encoded == 0;
+            report.has_given_up = self.lasting_failures >= tries && report.encoded + report.idle == 0;
             report.has_given_up
         });
         if gives_up {
@@ -317,6 +362,10 @@ impl<'a> Recording<'a> {
             self.recorder.cancel.cancel();
         }
     }
+}
+
+fn push_frame(feed: &Feed, frame: Frame<'_>, waits: bool) -> Result<(), Refused> {
+    if waits { feed.push(frame) } else { feed.try_push(frame) }
 }
 
 /// Tells a burst of frames, which is worth waiting out, from an overload, under which waiting only adds delay.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use derive_more::Display;
 
 use super::recording::{Recording, Wait};
-use super::{Camera, Loss, SourceOptions, network};
+use super::{Channel, Loss, SourceOptions, network};
 use crate::config::{Input, RawFormat};
 use crate::decode::VideoDecoder;
 use crate::demux::v4l2::{self, Coding, Mode, Shot, Wish};
@@ -126,7 +126,7 @@ fn record_buffer(
             recording.camera.lose(Loss::Decoder, 1);
             return Ok(());
         };
-        recording.offer(picture.input.clone(), mode.rate, picture.frame(ticks), Wait::Never);
+        recording.offer_decoded(&picture, ticks, mode.rate, Wait::Never);
     }
     recording.camera.update(|report| report.damaged += u64::from(shot.is_damaged || !damage.faults.is_empty()));
     Ok(())
@@ -208,7 +208,7 @@ impl Pipe {
     }
 
     /// Lets the restarted process go on from the next whole frame.
-    fn hand_over(&self, read: usize, camera: &Camera) {
+    fn hand_over(&self, read: usize, camera: &Channel) {
         if read > 0 {
             camera.lose(Loss::Source, 1);
             camera.update(|report| report.bookmark = (self.layout.bytes() - read) as u64);

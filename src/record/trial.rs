@@ -6,7 +6,7 @@ use std::path::Path;
 use rustix::fs::Access;
 
 use super::source::Source;
-use super::{Camera, CameraSettings, copy};
+use super::{CameraSettings, Channel, copy};
 use crate::config::{Destination, EncoderChoice, Input, LiveTarget, Output};
 use crate::demux::v4l2::Coding;
 use crate::encode::libavcodec;
@@ -23,7 +23,7 @@ const SIZES: [Size; 2] = [Size::new(640, 480), Size::new(64, 48)];
 const MOSAICS: [PixelFormat; 2] =
     [PixelFormat::Bayer(Pattern::Rggb, RawPacking::Bits8), PixelFormat::Bayer(Pattern::Rggb, RawPacking::Bits16)];
 
-impl Camera {
+impl Channel {
     /// Opens the conversion, the encoder and the folder, or a `stand_in` for that, and records nothing. This finds a
     /// wrong setting at once, even if the camera is away. Trouble that can pass by itself is no error.
     pub fn try_out(&self, engine: &Engine, stand_in: Option<&Path>) -> Result<()> {

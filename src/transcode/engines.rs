@@ -10,7 +10,7 @@ use super::Targets;
 use super::work::{self, Work};
 use crate::config::{BackendChoice, Codec, DecoderChoice, Input, LoadHint, TranscodeSettings};
 use crate::cuda::Driver;
-use crate::decode::nvdec::{AdmissionLimits, OPENING};
+use crate::decode::nvdec::{AdmissionLimits, LEAST_PIXELS, OPENING};
 use crate::encode::Candidate;
 use crate::encode::libavcodec::has_encoder;
 use crate::engine::placement::Demand;
@@ -187,8 +187,6 @@ pub fn backend_of(engine: &Engine) -> BackendChoice {
 const CORE_SPEED: f64 = 200e6;
 /// How many cores decode as fast as one of NVDEC's engines.
 const CORES_PER_ENGINE: f64 = 8.0;
-/// In a smaller picture, the driver's work on each frame outweighs the decoding.
-const LEAST_PIXELS: f64 = 200_000.0;
 /// So many seconds of decoding on the CPU repay opening all the decoders that the engines can use.
 const PLENTY: f64 = 2.2;
 const NOMINAL_RATE: Rational = Rational::new(60, 1);
@@ -245,7 +243,7 @@ fn limits(
 ) -> Option<AdmissionLimits> {
     let pixels = f64::from(size.width) * f64::from(size.height);
     let cores = cores as f64 / (load_hint.others + 1) as f64;
-    if pixels < LEAST_PIXELS {
+    if pixels < LEAST_PIXELS as f64 {
         return None;
     }
     let on_cpu = frames.map_or(f64::INFINITY, |frames| frames as f64 * pixels / (CORE_SPEED * cores));

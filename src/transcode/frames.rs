@@ -174,7 +174,7 @@ impl FrameSender {
         let stereo = turns_stereo.then_some("the tag that marks stereoscopic video is left out: it comes in mid-file");
         let left_out = side_data.left_out().chain(frame.alpha).chain(stereo).map(str::to_owned);
         let left_out = left_out.chain(ffmpeg::frame::unknown_colour_tags(&frame.picture)).map(Warning::LeftOut);
-        let has_changed = interleaved(&frame.input) != interleaved(&self.fed);
+        let has_changed = !frame.input.is_like(&self.fed);
         let changed = has_changed.then_some("the format changes, and later frames are fitted to the first");
         for warning in left_out.chain(frame.loss.into_iter().chain(changed).map(|why| Warning::Inexact(why.into()))) {
             if !self.warnings.contains(&warning) {
@@ -218,9 +218,4 @@ impl FrameSender {
         }
         Ok(())
     }
-}
-
-/// The same samples as NVDEC lays them out, so that a change of decoder isn't taken for a change of format.
-fn interleaved(input: &Input) -> Input {
-    Input { pixels: input.pixels.for_hardware().unwrap_or(input.pixels), ..input.clone() }
 }

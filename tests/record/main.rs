@@ -5,13 +5,16 @@
 mod copying;
 mod crashes;
 mod devices;
+mod events;
 mod export;
 mod impossible;
+mod library;
 mod logins;
 mod mjpeg;
 mod network;
 mod passwords;
 mod recorder;
+mod reloading;
 mod scripted;
 mod settings;
 mod soak;

@@ -55,7 +55,7 @@ fn summaries(run: &Run) -> Vec<Value> {
     for camera in &cameras {
         assert_eq!(
             camera["offered"],
-            ["frames", "dropped", "failed"].map(|key| count(camera, key)).iter().sum::<u64>()
+            ["frames", "dropped", "failed", "idle"].map(|key| count(camera, key)).iter().sum::<u64>()
         );
     }
     cameras

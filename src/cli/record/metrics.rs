@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::error::Result;
 use crate::os;
-use crate::record::{Camera, CameraReport, CameraState, Loss};
+use crate::record::{CameraReport, CameraState, Loss, Roster};
 
 /// More clients at once are turned away, so that they can't use up the recorder's threads and descriptors.
 const MOST_CLIENTS: usize = 32;
@@ -24,6 +24,7 @@ const PER_CAMERA: &[(&str, &str, Measure)] = &[
     ("frames_encoded_total", "Frames that are safe on disk.", |it| it.encoded),
     ("frames_dropped_total", "Frames that the pipeline refused.", |it| it.dropped),
     ("frames_failed_total", "Frames that an error or a full disk kept from the file.", |it| it.failed),
+    ("frames_idle_total", "Frames that belonged to no event.", |it| it.idle),
     ("frames_in_flight", "Frames on their way to the disk.", |it| it.in_flight),
     ("frames_damaged_total", "Frames that were recorded though they came with errors.", |it| it.damaged),
     ("sound_samples_lost_total", "Samples of sound that were not recorded.", |it| it.lost_samples),
@@ -36,7 +37,7 @@ const PER_CAMERA: &[(&str, &str, Measure)] = &[
 ];
 
 /// Answers one request on each connection, for as long as the process lives.
-pub fn serve(listener: TcpListener, cameras: Arc<[Camera]>, restarts: u64) -> Result<()> {
+pub fn serve(listener: TcpListener, cameras: Roster, restarts: u64) -> Result<()> {
     // Each client's thread holds a reference, which counts them.
     let shared = Arc::new(cameras);
     os::spawn("vidlane-metrics", move || {
@@ -55,7 +56,7 @@ pub fn serve(listener: TcpListener, cameras: Arc<[Camera]>, restarts: u64) -> Re
     Ok(())
 }
 
-fn answer(mut client: &TcpStream, cameras: &[Camera], restarts: u64) -> io::Result<()> {
+fn answer(mut client: &TcpStream, cameras: &Roster, restarts: u64) -> io::Result<()> {
     client.set_read_timeout(Some(TIMEOUT))?;
     client.set_write_timeout(Some(TIMEOUT))?;
     // Closing with headers unread would reset the connection.
@@ -66,7 +67,7 @@ fn answer(mut client: &TcpStream, cameras: &[Camera], restarts: u64) -> io::Resu
     let mut words = request.split([' ', '?']);
     let method = words.next().unwrap_or_default();
     let path = words.next().unwrap_or_default();
-    let reports: Vec<_> = cameras.iter().map(Camera::report).collect();
+    let reports: Vec<_> = cameras.channels().iter().map(|camera| camera.report()).collect();
     let (status, body) = match path {
         _ if !["GET", "HEAD"].contains(&method) => ("405 Method Not Allowed", String::new()),
         "/metrics" => ("200 OK", metrics(&reports, restarts)),

@@ -4,29 +4,26 @@
 mod metrics;
 mod report;
 mod settings;
+mod watch;
 
 use std::ffi::OsString;
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, process, thread};
+use std::{env, process};
 
 use anyhow::{Context, Result};
 use scopeguard::ScopeGuard;
 
-use self::report::{Journal, RecordSummary, Table};
+use self::report::RecordSummary;
 use self::settings::{RecordSettings, RecorderOptions};
+use self::watch::Watch;
 use super::flags::{Given, with_test_fault};
 use super::terminal::{self, Terminal};
 use crate::engine::{Engine, EngineConfig};
 use crate::os;
-use crate::record::{Camera, CameraSettings, Recorder};
+use crate::record::{CameraSettings, Recorder};
 
-/// How often the cameras are looked at.
-const TICK: Duration = Duration::from_millis(250);
-/// After a GPU fault, files that take longer than this to finish are left as a crash would leave them.
-const TIME_TO_FINISH: Duration = Duration::from_secs(10);
 /// Restarts are at least this far apart.
 const RESTART_INTERVAL: Duration = Duration::from_secs(2);
 /// What a process hands to the next: the restarts, the milliseconds run, and each camera's bookmark.
@@ -45,9 +42,9 @@ pub struct Args {
     #[arg(value_name = "SOURCE", required_unless_present = "config")]
     sources: Vec<OsString>,
 
-    /// A TOML file of cameras and options, which the command line overrules
+    /// A TOML file of cameras and options, which the command line overrules; SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 
     /// Check the settings and list the cameras, without connecting or writing
     #[arg(long)]
@@ -76,7 +73,7 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
         }
     });
     let settings = RecordSettings::load(args)?;
-    let RecorderOptions { backend, ref gpus, metrics, duration } = settings.recorder;
+    let RecorderOptions { backend, ref gpus, metrics, duration, total_size } = settings.recorder;
     let time_before = Duration::from_millis(inherited(1));
     let mut config = EngineConfig::default().gpus(gpus.clone()).backend(backend);
     if restarts == 0 {
@@ -85,9 +82,10 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     let engine = Engine::new(config)?;
     // After a restart, no camera's trouble may end the others.
     if restarts == 0 {
-        settings.try_out(&engine, args)?;
+        settings.try_out(&engine, args, !args.dry_run, |_| true)?;
     }
-    let summary = RecordSummary { engine: &engine, json: args.json, restarts, time: Duration::ZERO };
+    let summary =
+        RecordSummary { engine: &engine, json: args.json, restarts, has_recorded: restarts > 0, time: Duration::ZERO };
     if args.dry_run {
         for camera in &settings.cameras {
             summary.print_plan(camera)?;
@@ -101,24 +99,25 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
     terminal.say(&format!("converting on the {engine}"));
     let started = Instant::now();
     let time_run = || time_before + started.elapsed();
-    let cameras: Arc<[Camera]> = settings.cameras.into();
-    for (number, camera) in cameras.iter().enumerate() {
+    for (number, camera) in settings.cameras.iter().enumerate() {
         camera.update(|report| report.bookmark = inherited(2 + number));
     }
     let time_left = duration.map(|duration| duration.saturating_sub(time_before));
-    let recorder = Recorder::start(engine.clone(), cameras.clone(), time_left, &terminal.stop)?;
+    let mut recorder = Recorder::start(engine.clone(), time_left, &terminal.stop)?;
+    recorder.add(settings.cameras, total_size)?;
     if let Some(listener) = listener {
         terminal.say(&format!("metrics at http://{}/metrics", listener.local_addr()?));
-        metrics::serve(listener, cameras, restarts)?;
+        metrics::serve(listener, recorder.roster().clone(), restarts)?;
     }
-    watch(&recorder, terminal);
+    let mut watch = Watch::new(args, &engine, settings.recorder, terminal);
+    watch.run(&mut recorder);
 
     if let Some(fault) = recorder.fault() {
         let is_wanted = terminal.stop.sleep_until(started + RESTART_INTERVAL);
         let goes_on = is_wanted && duration.is_none_or(|duration| time_run() < duration);
         if goes_on || !recorder.is_finished() {
             // The threads are not waited for, as one may be stuck in the driver.
-            for camera in recorder.cameras() {
+            for camera in recorder.roster().channels() {
                 terminal.say(&report::totals(&camera.report()));
             }
             let error = if goes_on { restart(&recorder, restarts + 1, time_run()) } else { fault.to_string() };
@@ -127,36 +126,18 @@ pub fn run(args: &Args, terminal: &Terminal) -> Result<()> {
             process::exit(1);
         }
     }
-    RecordSummary { time: time_run(), ..summary }.print_ending(recorder, terminal).and(terminal::drain_results())
-}
-
-/// Returns once every camera has ended, or has had its time to after a GPU fault.
-fn watch(recorder: &Recorder, terminal: &Terminal) {
-    let mut journals: Vec<_> = recorder.cameras().iter().map(|_| Journal::default()).collect();
-    let draw = terminal.panel();
-    let mut table = Table::default();
-    let mut faulted = None;
-    loop {
-        let is_finished = recorder.is_finished();
-        let reports: Vec<_> = recorder.cameras().iter().map(Camera::report).collect();
-        for ((journal, camera), report) in journals.iter_mut().zip(recorder.cameras()).zip(&reports) {
-            journal.follow(camera, report, terminal);
-        }
-        draw(&table.update(&reports));
-        let is_stuck =
-            recorder.fault().is_some() && faulted.get_or_insert_with(Instant::now).elapsed() > TIME_TO_FINISH;
-        if is_finished || is_stuck {
-            return;
-        }
-        thread::sleep(TICK);
-    }
+    let has_recorded = summary.has_recorded || watch.has_recorded;
+    RecordSummary { time: time_run(), has_recorded, ..summary }
+        .print_ending(recorder, terminal)
+        .and(terminal::drain_results())
 }
 
 /// A GPU fault poisons CUDA for the whole process. `exec` keeps the process's id, so a service manager notices nothing.
 /// This returns only if it fails, with the message.
 fn restart(recorder: &Recorder, restarts: u64, time_run: Duration) -> String {
     terminal::complain("warning", "restarting, as only a new process can use the GPU again");
-    let bookmarks: String = recorder.cameras().iter().map(|camera| format!(" {}", camera.report().bookmark)).collect();
+    let cameras = recorder.roster().channels();
+    let bookmarks: String = cameras.iter().map(|camera| format!(" {}", camera.report().bookmark)).collect();
     let numbers = format!("{restarts} {}{bookmarks}", time_run.as_millis());
     terminal::drain();
     format!("can't restart: {}", os::restart(&[(RESTART_VARIABLE, &numbers)]))

@@ -13,7 +13,7 @@ use crate::cli::terminal::{self, Terminal};
 use crate::config::{Encoding, RateControl, redact_url};
 use crate::engine::Engine;
 use crate::media::{Container, counted};
-use crate::record::{Camera, CameraReport, CameraState, Recorder};
+use crate::record::{CameraReport, CameraState, Channel, Recorder};
 
 /// Losses are told no more often than this.
 const LOSS_INTERVAL: Duration = Duration::from_secs(10);
@@ -34,7 +34,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn follow(&mut self, camera: &Camera, now: &CameraReport, terminal: &Terminal) {
+    pub fn follow(&mut self, camera: &Channel, now: &CameraReport, terminal: &Terminal) {
         let name = &now.name;
         let state = now.state();
         let warn = |text: &str| terminal::complain("warning", &format!("{name}: {text}"));
@@ -140,11 +140,13 @@ pub struct RecordSummary<'a> {
     pub engine: &'a Engine,
     pub json: bool,
     pub restarts: u64,
+    /// Whether anything may have been recorded that the cameras' counts don't show.
+    pub has_recorded: bool,
     pub time: Duration,
 }
 
 impl RecordSummary<'_> {
-    pub fn print_plan(&self, camera: &Camera) -> Result<()> {
+    pub fn print_plan(&self, camera: &Channel) -> Result<()> {
         if self.json {
             return self.print_json(camera, None);
         }
@@ -156,6 +158,8 @@ impl RecordSummary<'_> {
             format!("into {}, as .{extension} in segments of {length}", segments.folder.display()),
             if camera.is_copied() { COPIED.into() } else { describe(&camera.settings.encoding) },
         ];
+        let rolls = camera.settings.rolls().map(|rolls| rolls.map(format_duration));
+        lines.extend(rolls.map(|[before, after]| format!("only from {before} before a trigger to {after} after it")));
         lines.extend(segments.max_age.map(|age| format!("kept for {}", format_duration(age))));
         lines.extend(segments.max_bytes.map(|bytes| format!("kept under {}", indicatif::DecimalBytes(bytes))));
         lines.extend(camera.settings.live.iter().map(|target| format!("live to {}", redact_url(target))));
@@ -165,8 +169,9 @@ impl RecordSummary<'_> {
     /// Fails if a file could not be finished, or if no camera recorded anything.
     pub fn print_ending(&self, mut recorder: Recorder, terminal: &Terminal) -> Result<()> {
         let errors = recorder.finish();
+        let cameras = recorder.roster().channels();
         let mut reasons = Vec::new();
-        for (camera, error) in recorder.cameras().iter().zip(&errors) {
+        for (camera, error) in cameras.iter().zip(&errors) {
             let report = camera.report();
             terminal.say(&totals(&report));
             reasons.extend(why_empty(&report));
@@ -177,14 +182,14 @@ impl RecordSummary<'_> {
         if let Some(error) = errors.iter().flatten().next() {
             bail!("{error}");
         }
-        if self.restarts == 0 && recorder.cameras().iter().all(|camera| camera.report().has_given_up) {
+        if !self.has_recorded && cameras.iter().all(|camera| camera.report().has_given_up) {
             bail!(WrongUsage(format!("nothing was recorded: {}", reasons[0])));
         }
-        ensure!(reasons.len() < errors.len() || self.restarts > 0, "nothing was recorded: {}", reasons[0]);
+        ensure!(reasons.len() < errors.len() || self.has_recorded, "nothing was recorded: {}", reasons[0]);
         Ok(())
     }
 
-    fn print_json(&self, camera: &Camera, error: Option<String>) -> Result<()> {
+    fn print_json(&self, camera: &Channel, error: Option<String>) -> Result<()> {
         let report = camera.report();
         terminal::print_json(&json!({
             "name": camera.name(),
@@ -196,6 +201,7 @@ impl RecordSummary<'_> {
             "frames": report.encoded,
             "dropped": report.dropped,
             "failed": report.failed,
+            "idle": report.idle,
             "lost": report.all_lost(),
             "damaged": report.damaged,
             "segments": report.files,
@@ -228,8 +234,8 @@ pub fn totals(report: &CameraReport) -> String {
     format!("{}: {frames} in {files}; {dropped} dropped, {failed} failed, {} lost", report.name, report.all_lost())
 }
 
-/// `None` if the camera recorded something.
+/// `None` if the camera recorded something, or would have at a trigger.
 fn why_empty(report: &CameraReport) -> Option<String> {
     let reason = [&report.failure, &report.outage, &report.disconnection].into_iter().flatten().next();
-    (report.encoded == 0).then(|| reason.map_or("no frame came".into(), Clone::clone))
+    (report.encoded + report.idle == 0).then(|| reason.map_or("no frame came".into(), Clone::clone))
 }

@@ -19,26 +19,22 @@ use toml::de::{DeTable, DeValue};
 use super::Args;
 use crate::cli::WrongUsage;
 use crate::cli::flags::GPUS_HELP;
-use crate::config::values::{self, parsed, whole};
-use crate::config::{self, BackendChoice, Encoding, Entry, OptionError, OptionSpec, OptionTable, Options, Syntax};
-use crate::demux::Protocol;
+use crate::config::values::{self, whole};
+use crate::config::{self, BackendChoice, Entry, OptionError, OptionSpec, OptionTable, Options, Syntax};
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::os;
-use crate::record::{Camera, CameraSettings, SourceOptions};
+use crate::record::{CameraSettings, Channel};
 
 /// Later releases may add keys. One that changes the meaning of a key must raise this, and still read the old files.
 const VERSION: &str = "1";
 /// Far more than any list of cameras needs.
 const LARGEST_FILE: u64 = 4 << 20;
-/// The headings of the options that a copied camera takes too.
-const FILES: &str = "Files";
-const SOURCES: &str = "Sources";
 const CAMERA_HEADING: &str = "start each camera with [[camera]], in double brackets";
 
 pub struct RecordSettings {
     pub recorder: RecorderOptions,
-    pub cameras: Vec<Camera>,
+    pub cameras: Vec<Channel>,
     /// What each camera's settings were read from.
     entries: Vec<Vec<Entry>>,
 }
@@ -79,10 +75,7 @@ impl RecordSettings {
             let source = find("source").expect("every camera has one");
             let unnamed = format!("cam{}", settings.cameras.len() + 1);
             let name = find("name").map_or(unnamed.into(), |name| name.values[0].to_string_lossy());
-            let is_for_encoding = |entry: &Entry| !entry.values.is_empty() && is_for_encoding(&table, entry.key);
-            let asks_for_encoding = entries.iter().any(is_for_encoding);
-            let camera_settings = CameraSettings { asks_for_encoding, ..table.read(&entries)? };
-            let camera = Camera::new(&name, &source.values[0], camera_settings, &settings.cameras);
+            let camera = Channel::new(&name, &source.values[0], CameraSettings::read(&entries)?, &settings.cameras);
             let line_of = |key| find(key).unwrap_or(source).line;
             let camera = camera.map_err(|error| OptionError { line: line_of(error.key), text: error.text })?;
             settings.cameras.push(camera);
@@ -94,10 +87,17 @@ impl RecordSettings {
         Ok(settings)
     }
 
-    /// Tries each camera's conversion, encoder and folder, and names the line of a setting that is refused.
-    pub fn try_out(&self, engine: &Engine, args: &Args) -> anyhow::Result<()> {
-        for (camera, entries) in self.cameras.iter().zip(&self.entries) {
-            let scratch = args.dry_run.then(TempDir::new).transpose().context("can't make a temporary folder")?;
+    /// Tries the conversion, the encoder and the folder of each camera that `is_new`, and names the line of a setting that
+    /// is refused. Unless it `may_write`, a folder is only looked at.
+    pub fn try_out(
+        &self,
+        engine: &Engine,
+        args: &Args,
+        may_write: bool,
+        is_new: impl Fn(&Channel) -> bool,
+    ) -> anyhow::Result<()> {
+        for (camera, entries) in self.cameras.iter().zip(&self.entries).filter(|(camera, _)| is_new(camera)) {
+            let scratch = (!may_write).then(TempDir::new).transpose().context("can't make a temporary folder")?;
             let try_out = |()| camera.try_out(engine, scratch.as_ref().map(TempDir::path));
             let Err(error) = camera.check_playlist_folders().and_then(try_out) else { continue };
             let blame = |keys: &str| {
@@ -115,11 +115,6 @@ impl RecordSettings {
         }
         Ok(())
     }
-}
-
-/// Whether the option with this key has a meaning only for video that is decoded and encoded.
-fn is_for_encoding(table: &OptionTable<CameraSettings>, key: &str) -> bool {
-    table.find(key).and_then(|option| option.heading).is_some_and(|heading| ![FILES, SOURCES].contains(&heading))
 }
 
 fn locate(error: OptionError, args: &Args) -> WrongUsage {
@@ -339,12 +334,13 @@ fn at(line: usize, text: impl Into<String>) -> OptionError {
     OptionError { line: Some(line), text: text.into() }
 }
 
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct RecorderOptions {
     pub backend: BackendChoice,
     pub gpus: Vec<u32>,
     pub metrics: Option<SocketAddr>,
     pub duration: Option<Duration>,
+    pub total_size: Option<u64>,
 }
 
 impl Options for RecorderOptions {
@@ -359,98 +355,12 @@ impl Options for RecorderOptions {
             ),
             Spec::value("duration", "TIME", values::length, |it, time| it.duration = Some(time))
                 .help("Stop after this long, such as 90 or 8h [default: never]"),
+            Spec::value("total-size", "BYTES", values::bytes, |it, bytes| it.total_size = Some(bytes)).help(
+                "Delete the oldest segments of all the cameras to keep them under this size together, such as 4TB",
+            ),
         ];
         OptionTable(Vec::new()).section("The whole recorder", |it| it, options)
     }
-}
-
-impl Options for CameraSettings {
-    fn table() -> OptionTable<Self> {
-        let set_interval = |it: &mut Encoding, time| it.keyframe_interval = time;
-        let keyframe_interval = OptionSpec::value("keyframe-interval", "SECONDS", values::length, set_interval)
-            .default("2")
-            .help("The longest time between keyframes");
-        let mut encoder_options = config::encoder_options();
-        for option in encoder_options.iter_mut().filter(|option| option.key == "codec") {
-            option.help =
-                "[default: an H.264 or HEVC camera is copied, unless it has any option from here on; else h264]";
-        }
-        OptionTable::<Self>(Vec::new())
-            .section(FILES, |it| it, file_options())
-            .section(SOURCES, |it| &mut it.source, source_options())
-            .section("Encoding", |it| &mut it.encoding, encoder_options)
-            .section("Encoding", |it| &mut it.encoding, vec![keyframe_interval])
-            .section("Picture", |it| &mut it.transform, config::picture_options())
-            .section("What the source's samples mean", |it| &mut it.overrides, config::colour_options())
-            .section("Bayer input", |it| &mut it.overrides.sensor, config::sensor_options())
-    }
-}
-
-fn file_options() -> Vec<OptionSpec<CameraSettings>> {
-    type Spec = OptionSpec<CameraSettings>;
-    vec![
-        Spec::path("output", "FOLDER", |it, folder| it.segments.folder = folder)
-            .short('o')
-            .help("The folder to record into, which is made if need be"),
-        Spec::word("format", "FORMAT", |it, format| it.segments.format = format)
-            .default("mp4")
-            .help("The segments' container; both survive a crash"),
-        Spec::value("segment", "TIME", values::length, |it, length| it.segments.length = length)
-            .default("60")
-            .help("The length of a segment, such as 30 or 10m"),
-        Spec::value("max-age", "TIME", age, |it, age| it.segments.max_age = Some(age))
-            .help("Delete a camera's segments once they are this old, such as 12h or 30d [default: keep them]"),
-        Spec::value("max-size", "BYTES", values::bytes, |it, bytes| it.segments.max_bytes = Some(bytes))
-            .help("Delete a camera's oldest segments to keep it under this size, such as 500GB [default: keep them]"),
-        Spec::flag("frame-log", |it| it.frame_log = true)
-            .help("Write each frame's time and fate to a file beside its segment"),
-        Spec::value("live", "TARGET", parsed, |it, target| it.live.push(target)).syntax(Syntax::Repeated).help(
-            "Also send the stream to an rtsp:// or srt:// address, or to an .m3u8 file; {name} is the camera's; may be \
-             repeated",
-        ),
-    ]
-}
-
-fn source_options() -> Vec<OptionSpec<SourceOptions>> {
-    type Spec = OptionSpec<SourceOptions>;
-    let transports = &[("tcp", Protocol::RtspOverTcp), ("udp", Protocol::RtspOverUdp)];
-    vec![
-        Spec::one_of("transport", "TRANSPORT", transports, |it, transport| it.transport = transport)
-            .default("tcp")
-            .help("What carries an RTSP camera's packets"),
-        Spec::value("timeout", "TIME", values::length, |it, time| it.timeout = time)
-            .default("5")
-            .help("Reconnect once no picture has come for this long"),
-        Spec::value("tls-fingerprint", "SHA256", parsed, |it, fingerprint| it.tls_fingerprints.push(fingerprint))
-            .syntax(Syntax::Repeated)
-            .help("Trust an rtsps:// or https:// camera whose certificate has this fingerprint; may be repeated"),
-        Spec::path("tls-ca", "FILE", |it, file| it.tls_ca = Some(file)).help(
-            "Trust the certificates in this PEM or DER file, and those that they have signed [default: the system's \
-             authorities]",
-        ),
-        Spec::flag("no-audio", |it| it.no_audio = true).help("Leave the sound out"),
-        Spec::value("input-format", "FORMAT", parsed, |it, coding| it.input_format = Some(coding))
-            .help("A pipe's or a V4L2 device's pixel format, such as uyvy422; a device may also have mjpeg"),
-        Spec::value("input-size", "WxH", parsed, |it, size| it.input_size = Some(size))
-            .help("A pipe's or a V4L2 device's size, such as 1920x1080"),
-        Spec::value("input-rate", "FPS", values::rate, |it, rate| it.input_rate = Some(rate))
-            .help("Frames a second [default: 30 for a pipe, a device's own, and as measured for a network camera]"),
-        Spec::value("input-stride", "BYTES", whole, |it, bytes| it.input_stride = Some(bytes))
-            .syntax(Syntax::Signed)
-            .help(
-                "A pipe's bytes from one row to the next; negative if the bottom row comes first [default: no padding]",
-            ),
-        Spec::value("queue-depth", "FRAMES", whole, |it, frames| it.queue_depth = Some(frames))
-            .help("How many frames may wait for conversion [default: 8]"),
-    ]
-}
-
-/// 30 may be meant as days and 6M as months; taken for seconds and minutes, they would delete everything.
-fn age(text: &str) -> Result<Duration, String> {
-    let mut units = text.split(|it: char| !it.is_alphabetic());
-    let is_clear = text.ends_with(char::is_alphabetic) && !units.any(|unit| unit.eq_ignore_ascii_case("m"));
-    let age = values::length(text).ok().filter(|_| is_clear);
-    age.ok_or_else(|| "write an age with its unit, like 90min, 12h, 30d or 6months".into())
 }
 
 /// Only an address that is spelled out reaches beyond this machine.
@@ -479,12 +389,6 @@ mod tests {
         check::<RecorderOptions>();
         check::<CameraSettings>();
         check::<TranscodeSettings>();
-    }
-
-    #[test]
-    fn an_age_that_could_be_misread_is_refused() {
-        assert_eq!(["90min", "30D", "1month"].map(|text| age(text).unwrap().as_secs()), [5400, 2_592_000, 2_630_016]);
-        assert!(["30", "6M", "6m", "1y 6m", "0d"].iter().all(|text| age(text).is_err()));
     }
 
     #[test]

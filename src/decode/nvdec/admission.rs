@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 
 use super::decoder::{Decoder, DecoderConfig};
 use super::frames::FramePool;
-use super::references::LossCheck;
 use super::session::Session;
 use super::sys::*;
 use super::{Api, LIBRARY, reports_damage};
@@ -21,6 +20,9 @@ use crate::os::step;
 
 /// About how long the driver takes to open a decoder. It opens one at a time.
 pub const OPENING: Duration = Duration::from_millis(70);
+
+/// In a smaller picture, the driver's work on each frame outweighs the decoding.
+pub const LEAST_PIXELS: u64 = 200_000;
 
 /// One stream's lanes may fill one in so many bytes of the GPU's free memory.
 const MEMORY_SHARE: usize = 4;
@@ -61,6 +63,8 @@ pub struct AdmissionLimits {
     pub skips_pictures: bool,
     /// How many frames are to come, if no later stream will have a use for the decoders that are opened for them.
     pub last_frames: Option<u64>,
+    /// Its packets come at their own pace, so no picture is held back to keep the engine busy.
+    pub is_live: bool,
 }
 
 impl AdmissionLimits {
@@ -72,6 +76,7 @@ impl AdmissionLimits {
         needs_damage_reports: false,
         skips_pictures: false,
         last_frames: None,
+        is_live: false,
     };
 }
 
@@ -229,13 +234,7 @@ fn repays_opening(elapsed: Duration, done: u64, frames: u64, decoders: usize) ->
 impl Hardware for AdmittedStream {
     fn decoder(&mut self, start: Role, position: u64) -> Option<Box<dyn HwDecoder>> {
         let lease = self.first.take().or_else(|| self.spare_lease(position))?;
-        Some(Box::new(Session::new(
-            lease,
-            self.frames.clone(),
-            self.format,
-            start,
-            LossCheck::new(self.limits.skips_pictures),
-        )))
+        Some(Box::new(Session::new(lease, self.frames.clone(), self.format, start, self.limits)))
     }
 
     fn lanes(&self) -> RangeInclusive<usize> {

@@ -22,7 +22,7 @@ use std::ffi::{c_int, c_uint, c_void};
 
 use libloading::Library;
 
-pub use self::admission::{AdmissionLimits, Nvdec, OPENING};
+pub use self::admission::{AdmissionLimits, LEAST_PIXELS, Nvdec, OPENING};
 use self::sys::*;
 use super::hardware::FallbackReason;
 use crate::bitstream::HwCodec;

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_ulong, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use super::admission::DecoderLease;
+use super::admission::{AdmissionLimits, DecoderLease};
 use super::decoder::{Decoder, DecoderConfig};
 use super::frames::FramePool;
 use super::references::LossCheck;
@@ -47,6 +47,7 @@ struct State {
     /// It began in an open GOP of H.264, whose keyframe has yet to be shown. The pictures before that lack references.
     awaits_keyframe: bool,
     losses: LossCheck,
+    lead: usize,
     /// The packet being parsed, and how many frames and second fields have begun in it.
     packet: u64,
     new_frames: u32,
@@ -71,14 +72,21 @@ struct Pending {
 
 impl Session {
     /// `start` is the role of its first picture.
-    pub fn new(lease: DecoderLease, frames: Arc<FramePool>, format: Format, start: Role, losses: LossCheck) -> Self {
+    pub fn new(
+        lease: DecoderLease,
+        frames: Arc<FramePool>,
+        format: Format,
+        start: Role,
+        limits: AdmissionLimits,
+    ) -> Self {
         let state = Box::into_raw(Box::new(State {
             lease,
             frames,
             format,
             has_decoder: false,
             awaits_keyframe: format.codec == HwCodec::H264 && start == Role::RecoveryPoint,
-            losses,
+            losses: LossCheck::new(limits.skips_pictures),
+            lead: if limits.is_live { 0 } else { LEAD },
             packet: 0,
             new_frames: 0,
             second_fields: 0,
@@ -97,7 +105,7 @@ impl Session {
             ulMaxNumDecodeSurfaces: 1,
             // Even a ruined picture is to come to us, rather than vanish.
             ulErrorThreshold: 100,
-            ulMaxDisplayDelay: LEAD as u32,
+            ulMaxDisplayDelay: self.state().lead as u32,
             pUserData: self.state.cast(),
             pfnSequenceCallback: Some(on_sequence),
             pfnDecodePicture: Some(on_decode),

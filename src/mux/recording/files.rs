@@ -25,7 +25,7 @@ impl FileNames {
     /// Makes the folder, and clears away the unnamed segment that a crash may have left.
     pub fn segments(segments: Segments) -> Result<Self> {
         let failed = |cause| Error::writing(&segments.folder, &cause);
-        let folder = std::path::absolute(Path::new(".").join(&segments.folder)).map_err(failed)?;
+        let folder = absolute_folder(&segments).map_err(failed)?;
         match os::create_folder(&folder) {
             Err(cause) if os::is_full(cause.kind()) => {}
             created => created.map_err(failed)?,
@@ -100,8 +100,15 @@ fn segment_path(series: &Segments, ending: &str) -> PathBuf {
     series.folder.join(format!("{}_{ending}.{}", series.name, Container::from(series.format).extension()))
 }
 
-/// The files that are named like these segments, each with the number and the time in its name.
-pub fn list_segments(series: &Segments) -> io::Result<impl Iterator<Item = (PathBuf, u64, Option<SystemTime>)>> {
+/// A file that is named like a segment, with the number and the time in its name.
+pub type Listed = (PathBuf, u64, Option<SystemTime>);
+
+/// The folder as a recording's paths have it.
+pub fn absolute_folder(series: &Segments) -> io::Result<PathBuf> {
+    std::path::absolute(Path::new(".").join(&series.folder))
+}
+
+pub fn list_segments(series: &Segments) -> io::Result<impl Iterator<Item = Listed>> {
     Ok(series.folder.read_dir()?.flatten().filter_map(|entry| {
         let (number, started) = parse_name(series, entry.file_name().to_str()?)?;
         Some((entry.path(), number, started))

@@ -116,6 +116,15 @@ impl History {
         (0..most).filter(move |&index| must_go(index)).map(|index| &self.entries[index].segment)
     }
 
+    /// Each segment's size, oldest first, with a time that never falls. The newest has none, as it is never deleted.
+    pub fn sizes(&self) -> impl Iterator<Item = (Option<SystemTime>, u64)> {
+        let newest = self.entries.len().saturating_sub(1);
+        self.entries
+            .iter()
+            .enumerate()
+            .map(move |(index, it)| ((index < newest).then_some(it.run_time), it.segment.bytes))
+    }
+
     fn count_beyond(&self, max_bytes: u64) -> usize {
         let mut total = 0;
         let fitting = self.entries.iter().rev().take_while(|entry| {

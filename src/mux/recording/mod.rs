@@ -3,6 +3,8 @@
 //! A frame counts as encoded only once it is synced. When a write fails, the file is cut back to its last sync, so it
 //! holds exactly the frames that were counted, and the recording goes on in a new file as soon as one can be written.
 
+mod budget;
+mod events;
 mod files;
 #[cfg(all(feature = "test-hooks", feature = "cli"))]
 pub mod fuzz;
@@ -17,11 +19,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+pub use self::budget::SharedBudget;
+pub use self::events::EventSink;
 pub use self::files::FileNames;
 use self::retention::Retention;
 use super::file::{FileWriter, frame_log_path};
 use super::muxer::{MuxMode, Muxer};
 use super::{Sink, SinkContext, VideoStream};
+use crate::config::{FinishedSegment, Output, SegmentListener};
 use crate::error::{Error, Result};
 use crate::media::{Container, KeyframeGate, Packet, Rational, Sound, Tags};
 use crate::os::{self, Draft, Retry, Synced};
@@ -51,13 +56,14 @@ pub struct RecordingSink {
     gate: KeyframeGate,
     log: Option<FrameLog>,
     retention: Option<Retention>,
+    on_finished: Option<SegmentListener>,
 }
 
 impl RecordingSink {
     pub fn open(
         names: FileNames,
         container: Container,
-        logs: bool,
+        output: &Output,
         video: &VideoStream,
         context: &SinkContext,
     ) -> Result<Self> {
@@ -71,7 +77,8 @@ impl RecordingSink {
             next_sync: Instant::now() + SYNC_INTERVAL,
             retry: Retry::new(RETRY_WAIT, RETRY_WAIT),
             gate: KeyframeGate::closed(),
-            log: logs.then(|| FrameLog::new(&context.counters, video.timing.source)),
+            log: output.frame_log.then(|| FrameLog::new(&context.counters, video.timing.source)),
+            on_finished: output.on_finished.clone(),
         };
         // A wrong folder or setting is the caller's to hear of now. A full disk may pass.
         match recording.start_file(SystemTime::now()) {
@@ -83,7 +90,8 @@ impl RecordingSink {
 
     fn start_file(&mut self, begins: SystemTime) -> Result<()> {
         self.file = None;
-        self.file = Some(SafeFile::create(&self.names, self.container, &self.video, begins, &self.context)?);
+        let file = SafeFile::create(&self.names, self.container, &self.video, begins, &self.context)?;
+        self.file.insert(file).announcement.listener = self.on_finished.clone();
         Ok(())
     }
 
@@ -231,6 +239,25 @@ struct SafeFile {
     unsynced: Vec<UnsyncedPicture>,
     unsynced_bytes: usize,
     unsynced_samples: usize,
+    /// When the latest picture that was written ends, in microseconds.
+    end: i64,
+    // It comes last, as the file is finished only once the others have been dropped.
+    announcement: Announcement,
+}
+
+/// Tells of a file as it was at its last sync, once this is dropped.
+#[derive(Default)]
+struct Announcement {
+    listener: Option<SegmentListener>,
+    segment: Option<FinishedSegment>,
+}
+
+impl Drop for Announcement {
+    fn drop(&mut self) {
+        if let Some((listener, segment)) = self.listener.take().zip(self.segment.take()) {
+            listener(segment);
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -274,6 +301,8 @@ impl SafeFile {
             unsynced: Vec::new(),
             unsynced_bytes: 0,
             unsynced_samples: 0,
+            end: 0,
+            announcement: Announcement::default(),
         })
     }
 
@@ -293,6 +322,7 @@ impl SafeFile {
             let bytes = packet.data().len();
             let offset = packet.micros(packet.pts());
             let position = position(&packet);
+            self.end = self.end.max(offset.saturating_add(packet.micros(packet.duration)));
             self.muxer.write(packet)?;
             self.unsynced.push(UnsyncedPicture { ticket, bytes, position, offset });
             self.unsynced_bytes += bytes.max(1);
@@ -320,6 +350,9 @@ impl SafeFile {
             None => self.path.insert(names.publish(&mut self.draft, first.captured)?),
         };
         self.muxer.path.clone_from(path);
+        let duration = Duration::from_micros(self.end.unsigned_abs());
+        let segment = FinishedSegment { path: path.clone(), start: first.captured, duration, frames: self.pictures };
+        self.announcement.segment = Some(segment);
         let file: Arc<str> = path.file_name().unwrap_or_default().to_string_lossy().into();
         for UnsyncedPicture { ticket, bytes, position, offset } in self.unsynced.drain(..) {
             ticket.stored(bytes, FileLocation { file: file.clone(), position, offset });

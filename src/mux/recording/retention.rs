@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use parking_lot::Mutex;
 
-use super::files::{FileNames, list_segments, mark};
+use super::files::{FileNames, Listed, list_segments, mark};
 use super::history::{History, Segment};
 use crate::config::Segments;
 use crate::error::Result;
@@ -35,9 +35,7 @@ struct Sweeper {
     /// The segment that the recording began last.
     latest: Arc<Mutex<Option<PathBuf>>>,
     aborted: CancelToken,
-    /// The files in which the mark has been seen.
-    own: HashSet<PathBuf>,
-    has_warned: bool,
+    ledger: Ledger,
 }
 
 impl Retention {
@@ -52,8 +50,7 @@ impl Retention {
             series: series.clone(),
             latest: latest.clone(),
             aborted: aborted.clone(),
-            own: HashSet::new(),
-            has_warned: false,
+            ledger: Ledger::default(),
         };
         let (wake, woken) = bounded(1);
         let mut thread = os::Threads::default();
@@ -69,9 +66,30 @@ impl Retention {
 }
 
 impl Sweeper {
-    fn list_own(&mut self) -> Vec<Segment> {
-        let known = std::mem::take(&mut self.own);
+    fn sweep(&mut self) {
         let listed = list_segments(&self.series).into_iter().flatten().take_while(|_| !self.aborted.is_cancelled());
+        let history = self.ledger.history(listed, || self.latest.lock().clone());
+        let excess = history.excess(self.series.max_age, self.series.max_bytes);
+        self.ledger.delete(excess.take_while(|_| !self.aborted.is_cancelled()));
+    }
+}
+
+/// What is kept in mind of one recording's segments, from one look at its folder to the next.
+#[derive(Default)]
+pub struct Ledger {
+    /// The files in which the mark has been seen.
+    own: HashSet<PathBuf>,
+    has_warned: bool,
+}
+
+impl Ledger {
+    /// Of those files that vidlane has written. `latest` tells the segment that the recording began last.
+    pub fn history(
+        &mut self,
+        listed: impl Iterator<Item = Listed>,
+        latest: impl FnOnce() -> Option<PathBuf>,
+    ) -> History {
+        let known = std::mem::take(&mut self.own);
         let segments = listed.filter_map(|(path, number, started)| {
             let state = path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
             let bytes = state.len() + frame_log_path(&path).symlink_metadata().map_or(0, |log| log.len());
@@ -87,18 +105,16 @@ impl Sweeper {
         });
         let mut segments: Vec<_> = segments.collect();
         // This is read after the listing, so none that the recording wrote can be newer.
-        let latest = self.latest.lock().clone();
+        let latest = latest();
         for segment in &mut segments {
             segment.is_latest = Some(&segment.path) == latest.as_ref();
             self.own.insert(segment.path.clone());
         }
-        segments
+        History::new(segments, SystemTime::now())
     }
 
-    fn sweep(&mut self) {
-        let history = History::new(self.list_own(), SystemTime::now());
-        let excess = history.excess(self.series.max_age, self.series.max_bytes);
-        for Segment { path, .. } in excess.take_while(|_| !self.aborted.is_cancelled()) {
+    pub fn delete<'a>(&mut self, segments: impl Iterator<Item = &'a Segment>) {
+        for Segment { path, .. } in segments {
             if let Err(error) = delete(path)
                 && !std::mem::replace(&mut self.has_warned, true)
             {

@@ -1,6 +1,6 @@
 //! A camera: its settings, the checks that they get before anything starts, and the report of how it is faring.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,12 +10,15 @@ use parking_lot::Mutex;
 use smart_default::SmartDefault;
 
 use super::source::Source;
-use crate::config::{Encoding, Input, InputOverrides, Output, Segments, Transform};
+use crate::config::{Encoding, Input, InputOverrides, Output, SegmentListener, Segments, Transform, Triggers};
 use crate::demux::v4l2::Coding;
 use crate::demux::{Fingerprint, Protocol, Trust};
 use crate::media::{MICROSECOND, Rational, Size, SoundFormat};
 use crate::os;
 use crate::stats::Stats;
+
+/// For a camera that is given only one of its pre-roll and its post-roll.
+const USUAL_ROLL: Duration = Duration::from_secs(10);
 
 /// How one camera is read and recorded. It has no `Debug`, as a live target may hold a password.
 #[derive(Clone, PartialEq, SmartDefault)]
@@ -33,6 +36,11 @@ pub struct CameraSettings {
     pub overrides: InputOverrides,
     /// Whether an option for the picture or the encoder was given, be it with its default value.
     pub asks_for_encoding: bool,
+    /// With either, only events are recorded.
+    pub pre_roll: Option<Duration>,
+    pub post_roll: Option<Duration>,
+    /// Nothing is recorded. Only the library has such cameras.
+    pub is_only_tapped: bool,
 }
 
 /// How a source is opened and read.
@@ -57,11 +65,16 @@ pub struct SourceOptions {
     pub queue_depth: Option<usize>,
 }
 
-/// A camera whose settings make sense, and how it is faring.
-pub struct Camera {
+/// A recorder's channel: a camera whose settings make sense, and how it is faring.
+pub struct Channel {
     pub source: Source,
     pub settings: CameraSettings,
+    /// As it was given, to tell whether new settings are of the same camera.
+    address: OsString,
     pub(super) trust: Trust,
+    pub(super) triggers: Option<Arc<Triggers>>,
+    /// It is taken away when the camera ends.
+    pub(super) on_finished: Mutex<Option<SegmentListener>>,
     /// Held while a pipeline is being started for it, as it can have only one.
     pub(super) starting: Mutex<()>,
     /// The report, without the counts of the pipeline that is running.
@@ -78,7 +91,7 @@ pub struct CameraError {
     pub text: String,
 }
 
-impl Camera {
+impl Channel {
     /// Checks a camera by itself, and against the `others` of its recorder.
     pub fn new(
         name: &str,
@@ -110,7 +123,7 @@ impl Camera {
         let trust = trust.map_err(|text| fault("tls-ca", &text))?;
 
         let folder = &settings.segments.folder;
-        if folder.as_os_str().is_empty() {
+        if folder.as_os_str().is_empty() && !settings.is_only_tapped {
             return Err(fault("source", "it has no folder to record into (give -o FOLDER, or `output` in the file)"));
         }
         if os::is_standard_stream(folder) || folder.to_string_lossy().contains("://") {
@@ -129,8 +142,36 @@ impl Camera {
             }
             settings.live.push(target);
         }
-        let report = CameraReport { name: name.into(), timeout: settings.source.timeout, ..CameraReport::default() };
-        Ok(Self { source, settings, trust, starting: Mutex::default(), status: Mutex::new((report, None)) })
+        let report = CameraReport {
+            name: name.into(),
+            timeout: settings.source.timeout,
+            is_only_tapped: settings.is_only_tapped,
+            ..CameraReport::default()
+        };
+        Ok(Self {
+            source,
+            address: address.into(),
+            trust,
+            triggers: settings.rolls().map(|[before, after]| Triggers::new(before, after).into()),
+            on_finished: Mutex::default(),
+            settings,
+            starting: Mutex::default(),
+            status: Mutex::new((report, None)),
+        })
+    }
+
+    /// Whether it has the same name, source and settings.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.address, &self.settings) == (&other.address, &other.settings)
+    }
+
+    /// What its frames are recorded to.
+    pub(super) fn output(&self) -> Output {
+        Output {
+            triggers: self.triggers.clone(),
+            on_finished: self.on_finished.lock().clone(),
+            ..self.settings.output()
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -178,6 +219,11 @@ impl Camera {
 }
 
 impl CameraSettings {
+    /// The pre-roll and the post-roll, if it records only events.
+    pub fn rolls(&self) -> Option<[Duration; 2]> {
+        self.pre_roll.or(self.post_roll).map(|_| [self.pre_roll, self.post_roll].map(|roll| roll.unwrap_or(USUAL_ROLL)))
+    }
+
     pub(super) fn output(&self) -> Output {
         let mut output =
             Output::segments(self.segments.clone()).frame_log(self.frame_log).transform(self.transform.clone());
@@ -207,16 +253,21 @@ pub enum Loss {
     NoPipeline,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Display)]
+/// What a camera is doing. It prints as its name in lower case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display)]
 #[display(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum CameraState {
+    /// No frame has come since it began to connect, or to connect again.
     #[default]
     Connecting,
+    /// Frames come, and all is well. That holds between events too, and for a camera that is only tapped.
     Recording,
     /// Connected, with no frame for longer than the timeout.
     Stalled,
     /// Frames come, but can't be written.
     Failing,
+    /// It has been stopped, or its source has ended for good.
     Ended,
     /// It has ended, as its settings can't work with its pictures.
     Failed,
@@ -227,6 +278,7 @@ pub enum CameraState {
 pub struct CameraReport {
     pub name: String,
     pub timeout: Duration,
+    pub is_only_tapped: bool,
     /// For each of [`Loss::NAMES`].
     pub lost: [u64; 4],
     /// Frames that were recorded, though they came with errors.
@@ -264,6 +316,8 @@ pub struct CameraReport {
     /// Those of the dropped that found the pipeline full.
     pub refused_full: u64,
     pub failed: u64,
+    /// Those that belonged to no event.
+    pub idle: u64,
     pub in_flight: u64,
     pub bytes: u64,
     pub files: u64,
@@ -283,7 +337,7 @@ impl CameraReport {
             _ if self.has_ended && self.has_pipeline && self.outage.is_some() => CameraState::Failing,
             _ if self.has_ended => CameraState::Ended,
             _ if !self.is_connected => CameraState::Connecting,
-            _ if !self.has_pipeline || self.outage.is_some() => CameraState::Failing,
+            _ if !(self.has_pipeline || self.is_only_tapped) || self.outage.is_some() => CameraState::Failing,
             Some(time) if time.elapsed() > self.timeout => CameraState::Stalled,
             _ => CameraState::Recording,
         }
@@ -311,6 +365,7 @@ impl CameraReport {
         self.dropped += output.dropped;
         self.refused_full += stats.refused.full;
         self.failed += output.failed;
+        self.idle += output.idle;
         self.in_flight += output.in_flight;
         self.bytes += output.bytes;
         self.files += output.files;
