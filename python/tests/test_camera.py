@@ -51,3 +51,8 @@ def test_a_camera_that_is_left_open_at_exit_has_its_frames_recorded():
     seen = int(python(script))
     (segment,) = Path("left").iterdir()
     assert len(vidlane.open(segment)) > seen
+
+
+def test_a_tap_keeps_its_camera_alive():
+    tap = vidlane.Camera("test:64x48").tap()
+    assert [tap.next(60).shape for _ in range(5)] == [(48, 64, 3)] * 5

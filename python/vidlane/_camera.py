@@ -76,8 +76,10 @@ class Tap:
     A frame's `times[0]` is in seconds since 1970, and its `indices[0]` is its id. Both are as in the frame log.
     """
 
-    def __init__(self, tap: _native.Tap) -> None:
+    def __init__(self, tap: _native.Tap, camera: "Camera") -> None:
         self._tap = tap
+        # A camera that nothing refers to is finished.
+        self._camera = camera
 
     def next(self, timeout: float | None = None) -> Frames | None:
         """The next frame, or `None` after `timeout` seconds. It raises `ClosedError` after the camera's last."""
@@ -143,7 +145,8 @@ class Camera:
         if is_on_gpu and str(device) != "cuda" and engine_for(device) is not self._engine:
             raise ConfigError(f"invalid device: {device!r}: a tap's frames are on its camera's GPU")
         rate = None if fps is None else float(fps)
-        return Tap(self._camera.tap(frame_options(is_on_gpu, **options), rate, whole("queue_depth", queue_depth)))
+        tap = self._camera.tap(frame_options(is_on_gpu, **options), rate, whole("queue_depth", queue_depth))
+        return Tap(tap, self)
 
     def trigger(self) -> None:
         """Has the time from `pre_roll` before now to `post_roll` after it recorded. It doesn't wait."""

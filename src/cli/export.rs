@@ -157,7 +157,14 @@ fn warnings_of(footage: &Footage, times_matter: bool) -> Vec<Warning> {
 
 fn gap_warnings(footage: &Footage, clock: &Clock) -> Vec<Warning> {
     let gaps = footage.gaps();
-    let named = gaps.iter().take(MOST_GAPS_NAMED).map(|gap| format!("the recording has a gap {}", between(gap, clock)));
+    let describe = |gap: &Range<i64>| {
+        if footage.is_yet_to_come(gap) {
+            format!("the stretch has not ended yet, so the clip ends at {}", clock.show(gap.start))
+        } else {
+            format!("the recording has a gap {}", between(gap, clock))
+        }
+    };
+    let named = gaps.iter().take(MOST_GAPS_NAMED).map(describe);
     let rest = gaps.len().saturating_sub(MOST_GAPS_NAMED);
     let counted = (rest > 0).then(|| format!("it has {} (--list shows them all)", counted(rest, "more gap")));
     named.chain(counted).map(Warning::Caveat).collect()

@@ -16,13 +16,20 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
 pub struct Triggers {
     pub pre_roll: Duration,
     pub post_roll: Duration,
+    /// After this long with no picture, the source is opened again, and so goes on with a keyframe.
+    pub timeout: Duration,
     /// The first and the last trigger of each event, in order.
     events: Mutex<VecDeque<RangeInclusive<Instant>>>,
 }
 
 impl Triggers {
-    pub fn new(pre_roll: Duration, post_roll: Duration) -> Self {
-        Self { pre_roll, post_roll, events: Mutex::default() }
+    pub fn new(pre_roll: Duration, post_roll: Duration, timeout: Duration) -> Self {
+        Self { pre_roll, post_roll, timeout, events: Mutex::default() }
+    }
+
+    /// Takes over the events of the camera that this one replaces.
+    pub fn inherit(&self, former: &Self) {
+        *self.events.lock() = std::mem::take(&mut former.events.lock());
     }
 
     /// Takes a trigger that came at some time within this range.
@@ -73,7 +80,7 @@ mod tests {
     fn an_event_runs_from_before_its_first_trigger_to_after_its_last() {
         let origin = Instant::now();
         let at = |second| origin + Duration::from_secs(second);
-        let triggers = Triggers::new(Duration::from_secs(2), Duration::from_secs(3));
+        let triggers = Triggers::new(Duration::from_secs(2), Duration::from_secs(3), Duration::ZERO);
         [10, 12, 30].into_iter().for_each(|second| triggers.add(at(second)..=at(second)));
         let covered: Vec<_> = (0..40).filter(|&second| triggers.cover(at(second), at(second))).collect();
         assert_eq!(covered, Vec::from_iter((8..=15).chain(28..=33)));

@@ -247,6 +247,7 @@ impl<T: Default + 'static> OptionTable<T> {
         let keys: Vec<_> = self.0.iter().map(|option| option.key).collect();
         match keys.len() {
             ..=MOST_LISTED => format!("here there are {}", keys.join(", ")),
+            _ if keys.contains(&"segment") => "`vidlane record --help` lists them".into(),
             _ => "`vidlane transcode --help` lists them".into(),
         }
     }

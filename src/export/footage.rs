@@ -101,6 +101,12 @@ impl Footage {
         gaps.filter(|gap| is_closed(gap) && (gap.end - gap.start > LEAST_GAP || self.covered.is_empty())).collect()
     }
 
+    /// Whether this gap is only the part of the stretch that a running recorder has yet to reach.
+    pub fn is_yet_to_come(&self, gap: &Range<i64>) -> bool {
+        let now = micros(SystemTime::now());
+        gap.end > now && gap.start > now - 2 * super::SYNCED_WITHIN
+    }
+
     /// Whether every frame's time is known to the millisecond.
     pub fn is_exact(&self) -> bool {
         self.pieces.iter().all(|piece| piece.is_exact)

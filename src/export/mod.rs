@@ -28,6 +28,8 @@ use crate::os::{self, CancelToken, Draft};
 
 /// A running recorder has a frame on the disk this long after it was captured.
 const SYNCED_WITHIN: i64 = 5 * SECOND / 2;
+/// A stretch that ends within this time from now is waited for.
+const LONGEST_WAIT: i64 = 60 * SECOND;
 
 /// One camera's segments in one folder.
 pub struct Archive {
@@ -85,13 +87,13 @@ impl Archive {
         Footage::survey(&self.segments, stretch, stop)
     }
 
-    /// The same, but if the stretch has only just ended, it waits for a running recorder to write the last of it.
+    /// The same, but if the stretch ends about now, it waits for a running recorder to write the last of it.
     pub fn survey_when_written(&self, stretch: Range<i64>, stop: &CancelToken) -> Result<Footage> {
         // The folder was listed a moment ago, so this errs towards looking again.
         let age = micros(SystemTime::now()).saturating_sub(stretch.end);
         let footage = self.survey(stretch.clone(), stop)?;
         let is_whole = footage.covered.last().is_some_and(|run| run.times.end == stretch.end);
-        if is_whole || !(0..SYNCED_WITHIN).contains(&age) {
+        if is_whole || !(-LONGEST_WAIT..SYNCED_WITHIN).contains(&age) {
             return Ok(footage);
         }
         stop.sleep(Duration::from_micros((SYNCED_WITHIN - age) as u64));

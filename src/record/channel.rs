@@ -152,7 +152,9 @@ impl Channel {
             source,
             address: address.into(),
             trust,
-            triggers: settings.rolls().map(|[before, after]| Triggers::new(before, after).into()),
+            triggers: settings
+                .rolls()
+                .map(|[before, after]| Triggers::new(before, after, settings.source.timeout).into()),
             on_finished: Mutex::default(),
             settings,
             starting: Mutex::default(),

@@ -142,6 +142,8 @@ impl Session<'_, '_> {
         for received in packets {
             if received.is_video { self.take_video(received)? } else { self.take_audio(&received) }
         }
+        // The B-frames that a closing connection still owed are no loss.
+        self.gaps = None;
         self.video.send(None, &mut self.damage);
         self.record_decoded()?;
         self.lose(Loss::Decoder, self.held.len());
@@ -206,7 +208,7 @@ impl Session<'_, '_> {
             if self.is_on_device.replace(picture.device.is_some()) != self.is_on_device {
                 self.recording.camera.update(|report| report.decoder = Some(self.video.name()));
             }
-            let ticks = self.recording.clock.video(own, arrived);
+            let ticks = self.recording.clock.remote_video(own, arrived);
             self.recording.offer_decoded(&picture, ticks, self.frame_rate(), Wait::UnlessOverloaded(arrived));
             self.has_recorded = true;
             self.packets_since_picture = 0;

@@ -64,11 +64,20 @@ impl Recorder {
     }
 
     /// Stops the cameras that are not among these. Returns each with what went wrong in finishing its last file.
+    ///
+    /// An event that is under way passes to the wanted camera of the same name.
     pub fn keep_only(&mut self, wanted: &[Channel]) -> Vec<(Arc<Channel>, Option<Error>)> {
         let is_unwanted = |camera: &mut RunningCamera| !wanted.iter().any(|it| it.is_like(&camera.channel));
         let mut leaving: Vec<_> = self.cameras.extract_if(.., is_unwanted).collect();
         leaving.iter().for_each(|camera| camera.stop.cancel());
-        leaving.iter_mut().map(|camera| (camera.channel.clone(), camera.finish())).collect()
+        let stopped: Vec<_> = leaving.iter_mut().map(|camera| (camera.channel.clone(), camera.finish())).collect();
+        for (former, _) in &stopped {
+            let successor = wanted.iter().find(|it| it.name() == former.name()).and_then(|it| it.triggers.as_ref());
+            if let Some((triggers, former)) = successor.zip(former.triggers.as_ref()) {
+                triggers.inherit(former);
+            }
+        }
+        stopped
     }
 
     /// Starts those of the cameras that it lacks. All of them together are kept within `total_size`.

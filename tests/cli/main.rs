@@ -17,6 +17,7 @@ mod decoders;
 mod doctor;
 mod encoders;
 mod errors;
+mod everyday_gpu;
 mod fields;
 mod gpus;
 mod hdr;

@@ -1,6 +1,11 @@
 //! With a pre-roll, a camera writes only around its triggers.
 
+use std::io::Write;
+use std::process::Stdio;
+use std::time::Duration;
+
 use crate::recorder::*;
+use crate::sources::{RAW, RAW_FRAME, raw_frames};
 use crate::support::rtsp::RtspServer;
 use crate::support::studio::*;
 
@@ -55,6 +60,26 @@ fn an_encoded_camera_has_a_file_for_each_event_and_no_frame_twice() {
     let is_recorded = |frame: u64| found.iter().any(|(first, last)| (first..=last).contains(&&frame));
     assert!(triggers.iter().flat_map(|&frame| frame - 30..frame).all(is_recorded), "{found:?} for {triggers:?}");
     assert_eq!(count(&camera, "segments"), 2);
+}
+
+#[test]
+fn an_event_has_its_trigger_although_the_source_falls_behind_its_own_clock() {
+    let studio = Studio::new();
+    let frames = raw_frames(&studio, 2.0);
+    let mut command = record(&studio, &format!("- {RAW} --pre-roll 1 --post-roll 0 --keyframe-interval 0.2"));
+    let mut recorder = Recorder::spawn(&studio, command.stdin(Stdio::piped()));
+    let mut stdin = recorder.process.stdin.take().unwrap();
+    for (number, frame) in frames.chunks(RAW_FRAME).enumerate() {
+        std::thread::sleep(Duration::from_millis(if number < 40 { 120 } else { 0 }));
+        stdin.write_all(frame).unwrap();
+        if number == 39 {
+            trigger(&studio, &recorder);
+        }
+    }
+    recorder.wait_for("frames_offered_total", "cam1", 50);
+    recorder.stop();
+    let found = stretches(&studio, "cam1");
+    assert!(matches!(found[..], [(1..=39, 39..)]), "{found:?}");
 }
 
 #[test]

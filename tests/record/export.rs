@@ -247,6 +247,21 @@ fn the_segment_that_is_being_written_is_exported_up_to_now() {
 }
 
 #[test]
+fn a_stretch_that_ends_soon_is_waited_for_and_one_that_ends_later_is_no_gap() {
+    let studio = Studio::new();
+    let mut recorder = Recorder::start(&studio, "door=test:128x64@25");
+    recorder.wait_for("frames_encoded_total", "door", 1);
+    let until = |seconds: u64, output: &str| {
+        let end = UNIX_EPOCH.elapsed().unwrap().as_micros() as u64 + seconds * 1_000_000;
+        export(&studio, &format!("--to {} -o {output}", utc(end)))
+    };
+    let offered = recorder.metric("frames_offered_total", "door");
+    assert!(count(&until(4, "soon.mp4"), "frames") > offered + 25);
+    assert!(until(3600, "later.mp4")["warnings"].to_string().contains("has not ended yet"));
+    recorder.stop();
+}
+
+#[test]
 fn recordings_of_the_first_release_are_exported_with_and_without_their_logs() {
     let stored: [(&str, &[u8], &[u8], &str); 2] = [
         (

@@ -47,6 +47,20 @@ fn only_the_cameras_that_change_are_touched_and_a_bad_file_changes_nothing() {
 }
 
 #[test]
+fn an_event_goes_on_through_a_change_of_its_camera() {
+    let studio = Studio::new();
+    studio.write("cameras.toml", camera("door", ""));
+    let mut recorder = Recorder::start(&studio, "--config cameras.toml --post-roll 1h");
+    recorder.wait_for_frames("door", 1);
+    assert_eq!(studio.vidlane("trigger out door").status, Some(0));
+    studio.write("cameras.toml", camera("door", "size = \"32p\""));
+    recorder.signal(Signal::HUP);
+    recorder.wait_to_say("reloaded the settings");
+    recorder.wait_for("frames_encoded_total", "door", 1);
+    assert_eq!(count(&recorder.stop()[0], "idle"), 0);
+}
+
+#[test]
 fn the_oldest_segments_of_all_the_cameras_go_first() {
     let studio = Studio::new();
     let pattern = "test:128x64@25,frames=100,unpaced";

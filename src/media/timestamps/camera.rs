@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use super::drift::DriftControl;
 use super::{LEAP, LONGEST_OVERLAP, SECOND};
 
 /// Two tracks whose clocks step by amounts this close have taken the same step.
@@ -21,6 +22,7 @@ pub struct CameraClock {
     /// The latest time that a frame was given.
     placed: i64,
     audio_astray_since: Option<Instant>,
+    drift: Option<DriftControl>,
 }
 
 /// One track of one connection.
@@ -49,7 +51,20 @@ impl CameraClock {
         self.video.is_some_and(|video| video.continues(own, arrived))
     }
 
-    /// Places a frame that a camera has stamped.
+    /// Places a network camera's frame, and keeps that camera's clock near the recorder's.
+    pub fn remote_video(&mut self, own: i64, arrived: Instant) -> i64 {
+        let placed = self.video(own, arrived);
+        if let Some((video, drift)) = self.video.zip(self.drift.as_mut()) {
+            let correction = drift.correction(placed, video.interval, arrived);
+            for track in self.video.iter_mut().chain(&mut self.audio) {
+                track.offset = track.offset.wrapping_add(correction);
+                track.former_offset = track.former_offset.wrapping_add(correction);
+            }
+        }
+        placed
+    }
+
+    /// Places a frame that a driver has stamped.
     pub fn video(&mut self, own: i64, arrived: Instant) -> i64 {
         if let Some(video) = &mut self.video {
             video.follow(own, arrived, self.audio);
@@ -61,8 +76,9 @@ impl CameraClock {
     pub fn counted_video(&mut self, own: i64, arrived: Instant) -> i64 {
         let video = self.video.get_or_insert_with(|| {
             let utc = (SystemTime::now() - arrived.elapsed()).duration_since(SystemTime::UNIX_EPOCH);
-            let start = (utc.unwrap_or_default().as_micros() as i64).max(self.placed + 1000);
-            Track::new(start.wrapping_sub(own), own, arrived)
+            let utc = utc.unwrap_or_default().as_micros() as i64;
+            self.drift = Some(DriftControl::new(arrived, utc));
+            Track::new(utc.max(self.placed + 1000).wrapping_sub(own), own, arrived)
         });
         // Frames that overlap earlier ones share a time, and the pipeline spreads them out.
         self.placed = self.placed.max(own.wrapping_add(video.offset));

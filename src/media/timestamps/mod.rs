@@ -17,6 +17,7 @@
 //! with neither, so the [`FrameClock`] decides at once and the [`AudioClock`] follows it.
 
 mod camera;
+mod drift;
 mod feed;
 mod programme;
 #[cfg(test)]

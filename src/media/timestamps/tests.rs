@@ -201,7 +201,7 @@ fn through_a_camera(mut packets: Vec<Captured>) -> Marks {
     let start = Instant::now();
     let place = |Captured { stream, truth, stamp, order, .. }| {
         let arrived = start + Duration::from_micros(order as u64);
-        let time = if stream == VIDEO { Some(clock.video(stamp, arrived)) } else { clock.audio(stamp, arrived) };
+        let time = if stream == VIDEO { Some(clock.remote_video(stamp, arrived)) } else { clock.audio(stamp, arrived) };
         Some((stream, truth, time?))
     };
     packets.into_iter().filter_map(place).collect()
@@ -233,6 +233,17 @@ fn a_cameras_real_pause_is_kept_and_a_jump_is_not() {
     let start = clock.video(7, now);
     let own = [60 * SECOND + 7, 60 * SECOND + 7 + FRAME, 9000 * SECOND, 9000 * SECOND + FRAME, 0];
     assert_eq!(own.map(|own| clock.video(own, later) - start), [0, 1, 2, 3, 4].map(|it| 60 * SECOND + it * FRAME));
+}
+
+#[test]
+fn a_camera_that_pauses_its_clock_gets_a_gap_in_both_tracks() {
+    let mut packets = programme(0);
+    packets.iter_mut().filter(|packet| packet.truth >= SCENE / 4).for_each(|packet| packet.order += 4 * SECOND);
+    let marks = through_a_camera(packets);
+    let shifts = |track| Vec::from_iter(marks.iter().filter(|it| it.0 == track).map(|it| it.2 - it.1));
+    let [video, audio] = [VIDEO, 1].map(shifts);
+    let end = *video.last().unwrap();
+    assert!((end - video[0] - 4 * SECOND).abs() < FRAME && audio.last() == Some(&end));
 }
 
 #[test]

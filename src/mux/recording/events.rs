@@ -2,10 +2,13 @@
 //!
 //! A GOP is written or forgotten as a whole, so an event begins at a keyframe and ends before one. No frame is written
 //! twice: where a pre-roll reaches back into the event before, the new file begins where that one ended.
+//!
+//! A GOP lasts from the capture of its keyframe to the arrival of the next. So neither a backlog nor a camera's slow clock
+//! can move it out of its event.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::capture_time;
 use crate::config::Triggers;
@@ -20,8 +23,8 @@ const MOST_BYTES: usize = 256 << 20;
 const ITEM_OVERHEAD: usize = 512;
 /// A trigger may be dated this far back.
 const LATEST_TRIGGER: Duration = Duration::from_secs(1);
-/// Without a keyframe to end it, an event is ended once no picture has come for this long.
-const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+/// Without a keyframe to end it, an event is ended once no picture has come for this long beyond the timeout.
+const LONGEST_SILENCE: Duration = Duration::from_secs(1);
 
 pub struct EventSink {
     sink: Box<dyn Sink>,
@@ -33,14 +36,15 @@ pub struct EventSink {
     held: VecDeque<Gop>,
     held_bytes: usize,
     is_in_event: bool,
-    /// When the latest picture was captured.
+    /// When the latest picture arrived.
     latest: Instant,
     has_warned: bool,
 }
 
 struct Gop {
-    /// When its keyframe was captured.
+    /// When its keyframe was captured, and when that arrived.
     start: Instant,
+    arrived: Instant,
     video: Arc<VideoStream>,
     items: Vec<Item>,
     bytes: usize,
@@ -86,7 +90,7 @@ impl EventSink {
     /// Writes or forgets each GOP whose fate is known by now.
     fn settle(&mut self) -> Result<()> {
         while let Some(oldest) = self.held.front() {
-            let end = self.held.get(1).map(|next| next.start);
+            let end = self.held.get(1).map(|next| next.arrived);
             if self.triggers.cover(oldest.start, end.unwrap_or(self.latest)) {
                 self.write_oldest()?;
                 continue;
@@ -147,12 +151,13 @@ impl Item {
 
 impl Sink for EventSink {
     fn write(&mut self, packet: Packet, ticket: Ticket) -> Result<()> {
-        let age = capture_time(&ticket, self.video.timing.source).elapsed().unwrap_or_default();
-        let captured = Instant::now().checked_sub(age).unwrap_or(self.latest);
+        let instant = |time: SystemTime| Instant::now().checked_sub(time.elapsed().unwrap_or_default());
+        let arrived = instant(ticket.entry.seen).unwrap_or(self.latest);
         if packet.keyframe {
-            self.held.push_back(Gop { start: captured, video: self.video.clone(), items: Vec::new(), bytes: 0 });
+            let start = instant(capture_time(&ticket, self.video.timing.source)).unwrap_or(arrived);
+            self.held.push_back(Gop { start, arrived, video: self.video.clone(), items: Vec::new(), bytes: 0 });
         }
-        self.latest = if packet.keyframe { captured } else { self.latest.max(captured) };
+        self.latest = self.latest.max(arrived);
         let bytes = packet.data().len();
         self.take(Item::Picture(packet, ticket), bytes)
     }
@@ -173,7 +178,8 @@ impl Sink for EventSink {
     fn on_timer(&mut self) -> Result<()> {
         self.settle()?;
         let now = Instant::now();
-        if now.duration_since(self.latest) > LONGEST_SILENCE && !self.triggers.cover(now - LONGEST_SILENCE, now) {
+        let silence = self.triggers.timeout.saturating_add(LONGEST_SILENCE);
+        if now.duration_since(self.latest) > silence && !self.triggers.cover(now - LONGEST_SILENCE, now) {
             self.end_event()?;
         }
         self.sink.on_timer()

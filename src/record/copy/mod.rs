@@ -169,7 +169,8 @@ impl Session<'_, '_> {
         }
         recording.camera.lose(Loss::Source, self.gaps.before(self.own_time));
         // Pictures that overlap earlier ones are spread out, by the finest step that Matroska has.
-        recording.copied.latest = recording.clock.video(self.own_time, arrived).max(recording.copied.latest + 1000);
+        let time = recording.clock.remote_video(self.own_time, arrived);
+        recording.copied.latest = time.max(recording.copied.latest + 1000);
         Shown { time: recording.copied.latest, id: recording.take_id() }
     }
 
