@@ -135,6 +135,10 @@ impl Muxer {
             options.set("output_ts_offset", "0.5");
             options.set("max_delay", "200000");
         }
+        if matches!(mode, MuxMode::Offline | MuxMode::Transcode(_)) && output.is_seekable() {
+            // Nobody reads the file until it is whole, and libavformat would make a system call for each packet.
+            options.set("flush_packets", "0");
+        }
         // Apple's players open HEVC only under this tag.
         let is_hevc_in_mp4 = container.is_mp4_family() && video.info.codec == Codec::Hevc.name();
         let own_tag = extras.copy.map(|_| output.fitting_tag(&video.info));

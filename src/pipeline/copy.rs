@@ -1,6 +1,6 @@
 //! An output with no encoder: the sink's queue and thread alone, for packets that all come from a demuxer.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crossbeam_channel::{Receiver, unbounded};
 
@@ -13,6 +13,8 @@ use crate::stats::{FrameOrigin, OutputCounters, OutputStats};
 
 /// Enough to keep both threads busy, and little enough to stay in the processor's cache.
 const QUEUE_BYTES: usize = 4 << 20;
+/// Waking a thread costs more than copying a packet, so each thread lets the other get ahead. The sink waits this long.
+const GATHERING: Duration = Duration::from_micros(500);
 
 /// Dropping it before it is finished discards what can be discarded.
 pub struct CopyOutput {
@@ -37,7 +39,7 @@ impl CopyOutput {
         let own = context.clone();
         let work = move || contain_panic("an output's file writer", || write_all(sink, queued, &own));
         let thread = Some(os::spawn("vidlane-sink", work)?);
-        Ok(Self { feed: TrackFeed(SinkQueue::new(items, QUEUE_BYTES)), context, thread })
+        Ok(Self { feed: TrackFeed(SinkQueue::with_low_water(items, QUEUE_BYTES, QUEUE_BYTES / 2)), context, thread })
     }
 
     /// Whether the sink has given up, so that only [`finish`](Self::finish) is left to tell why.
@@ -67,7 +69,13 @@ impl Drop for CopyOutput {
 fn write_all(mut sink: Box<dyn Sink>, queue: Receiver<Option<QueuedItem>>, context: &SinkContext) -> Result<()> {
     let counters = &context.counters;
     let mut ids = 0..;
-    while let Ok(Some(QueuedItem { item: Item::Copied(packet), .. })) = queue.recv() {
+    let next = || {
+        if queue.is_empty() {
+            std::thread::sleep(GATHERING);
+        }
+        queue.recv()
+    };
+    while let Ok(Some(QueuedItem { item: Item::Copied(packet), .. })) = next() {
         context.aborted.check()?;
         if packet.stream == 0 {
             let origin = FrameOrigin { id: ids.next().unwrap_or(0), ticks: packet.pts(), seen: SystemTime::now() };

@@ -54,6 +54,8 @@ pub(super) struct SinkQueue {
 #[derive(Default)]
 struct ByteBudget {
     limit: usize,
+    /// A sender that waits is woken once no more than this is used.
+    low_water: usize,
     used: Mutex<usize>,
     freed: Condvar,
 }
@@ -63,7 +65,11 @@ struct Reservation(Arc<ByteBudget>, usize);
 
 impl SinkQueue {
     pub fn new(items: Sender<Option<QueuedItem>>, limit: usize) -> Self {
-        Self { items, budget: Arc::new(ByteBudget { limit, ..ByteBudget::default() }) }
+        Self::with_low_water(items, limit, limit)
+    }
+
+    pub fn with_low_water(items: Sender<Option<QueuedItem>>, limit: usize, low_water: usize) -> Self {
+        Self { items, budget: Arc::new(ByteBudget { limit, low_water, ..ByteBudget::default() }) }
     }
 
     /// An empty queue takes an item of any size.
@@ -92,8 +98,11 @@ impl SinkQueue {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        *self.0.used.lock() -= self.1;
-        self.0.freed.notify_all();
+        let mut used = self.0.used.lock();
+        *used -= self.1;
+        if *used <= self.0.low_water {
+            self.0.freed.notify_all();
+        }
     }
 }
 
