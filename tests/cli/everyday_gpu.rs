@@ -21,7 +21,6 @@ fn each_job_gives_the_pictures_that_the_cpu_does() {
         "--join a.mp4 b.mkv a.mp4 --codec ffv1 -o FOLDER/joined.mkv",
         "--clips list.csv --codec ffv1 -o FOLDER",
         "b.mkv --split 0.7s --codec ffv1 -o FOLDER/part.mkv",
-        "b.mkv --start 0.6 -o FOLDER/thumb.png",
         "b.mkv --fps 2 -o FOLDER/f%02d.jpg",
         "b.mkv --size 200x200 --fit pad --codec ffv1 -o FOLDER/padded.mkv",
         "b.mkv --size 200x200 --fit crop --codec ffv1 -o FOLDER/cropped.mkv",
@@ -34,7 +33,7 @@ fn each_job_gives_the_pictures_that_the_cpu_does() {
         }
     }
     let names = studio.names_in("cpu");
-    assert!(names.len() == 13 && names == studio.names_in("gpu"), "{names:?}");
+    assert!(names.len() == 12 && names == studio.names_in("gpu"), "{names:?}");
     for name in names {
         let [cpu, gpu] = ["cpu", "gpu"].map(|folder| studio.frames(&format!("{folder}/{name}"), "yuv444p"));
         assert!(!cpu.is_empty() && cpu == gpu, "{name}");

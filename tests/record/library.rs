@@ -13,6 +13,8 @@ use crate::support::studio::*;
 
 const X264: &str = "-c:v libx264 -preset veryfast -g 25 -sc_threshold 0";
 const X265: &str = "-c:v libx265 -preset ultrafast -x265-params log-level=none:keyint=25:scenecut=0:open-gop=0";
+/// The scripted camera sends each NAL unit in one packet.
+const SMALL_UNITS: &str = "-b:v 600k -maxrate 600k -bufsize 300k";
 const PATIENCE: Duration = Duration::from_secs(90);
 
 fn engine(backend: BackendChoice) -> Engine {
@@ -38,7 +40,7 @@ fn assert_taps_show_the_recording(backend: BackendChoice, size: &str, decoders: 
     let engine = engine(backend);
     for ((codec, encoding), decoder) in [("H264", X264), ("H265", X265)].into_iter().zip(decoders) {
         let studio = Studio::new();
-        let pictures = footage(&studio, "own.ts", size, 3.0, encoding);
+        let pictures = footage(&studio, "own.ts", size, 3.0, &format!("{encoding} {SMALL_UNITS}"));
         let options = CameraOptions::new().output(studio.path("out")).option("frame-log", true).unwrap();
         let camera = open(&engine, codec, pictures, options);
         let all = camera.tap(&TapOptions::new(small()).queue_depth(75)).unwrap();
@@ -80,7 +82,7 @@ fn taps_are_the_same_on_nvdec() {
 #[ignore = "needs a GPU"]
 fn an_encoded_camera_goes_from_nvdec_to_the_cpu_and_back_in_one_segment() {
     let studio = Studio::new();
-    let mut pictures = footage(&studio, "own.ts", "640x360", 3.0, &format!("{X264} -bf 0"));
+    let mut pictures = footage(&studio, "own.ts", "640x360", 3.0, &format!("{X264} {SMALL_UNITS} -bf 0"));
     let unit = pictures[40].units.last_mut().unwrap();
     let length = unit.len();
     unit[length / 2..].fill(0x5a);
