@@ -8,6 +8,7 @@
 mod channel;
 mod copy;
 mod decoding;
+mod early_audio;
 mod gaps;
 mod library;
 mod network;

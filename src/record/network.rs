@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 
+use super::early_audio::EarlyAudio;
 use super::gaps::Gaps;
 use super::recording::{Recording, Wait};
 use super::{Loss, SourceOptions, copy};
@@ -33,6 +34,7 @@ struct Session<'a, 'b> {
     video: VideoDecoder,
     damage: DamageLog,
     audio: Option<PcmDecoder>,
+    early_audio: EarlyAudio,
     rate: Rational,
     /// Only a camera with a clock of its own shows by its times what is missing.
     gaps: Option<Gaps>,
@@ -75,6 +77,7 @@ pub fn play(address: &Address, protocol: Protocol, recording: &mut Recording<'_>
             video,
             damage: DamageLog::default(),
             audio,
+            early_audio: EarlyAudio::default(),
             rate: input_rate.unwrap_or(measured),
             gaps: (protocol != Protocol::MjpegOverHttp).then(Gaps::default),
             held: BTreeMap::new(),
@@ -140,7 +143,7 @@ fn usual_step(times: &mut [i64]) -> i64 {
 impl Session<'_, '_> {
     fn run(mut self, packets: impl Iterator<Item = Received>) -> Result<(), String> {
         for received in packets {
-            if received.is_video { self.take_video(received)? } else { self.take_audio(&received) }
+            if received.is_video { self.take_video(received)? } else { self.take_audio(received) }
         }
         // The B-frames that a closing connection still owed are no loss.
         self.gaps = None;
@@ -210,6 +213,7 @@ impl Session<'_, '_> {
             }
             let ticks = self.recording.clock.remote_video(own, arrived);
             self.recording.offer_decoded(&picture, ticks, self.frame_rate(), Wait::UnlessOverloaded(arrived));
+            self.early_audio.release(own).for_each(|received| self.take_audio(received));
             self.has_recorded = true;
             self.packets_since_picture = 0;
             self.latest_picture = Instant::now();
@@ -224,9 +228,9 @@ impl Session<'_, '_> {
         self.recording.camera.settings.source.input_rate.unwrap_or_else(measured)
     }
 
-    fn take_audio(&mut self, received: &Received) {
-        if let Some(decoder) = &mut self.audio {
-            self.recording.decode_audio(decoder, received);
+    fn take_audio(&mut self, received: Received) {
+        if let Some((decoder, received)) = self.audio.as_mut().zip(self.early_audio.pass(received)) {
+            self.recording.decode_audio(decoder, &received);
         }
     }
 

@@ -9,7 +9,6 @@
 mod order;
 mod stream;
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use derive_more::Display;
@@ -17,6 +16,7 @@ use derive_more::Display;
 use self::order::{Reorderer, Shown};
 use self::stream::CameraStream;
 use super::Loss;
+use super::early_audio::EarlyAudio;
 use super::gaps::Gaps;
 use super::network::{opening, pcm_decoder};
 use super::recording::Recording;
@@ -29,8 +29,6 @@ pub(super) use self::stream::stand_in;
 
 /// A camera that sends no keyframe for this long can't be cut into segments.
 const LONGEST_GOP: Duration = Duration::from_secs(120);
-/// How many audio packets may wait for a connection's first picture. That is far longer than any stream reorders.
-const MOST_EARLY_AUDIO: usize = 256;
 
 /// Why a camera's stream can't be cut into files that each hold all of their pictures.
 #[derive(Clone, Copy, Debug, Display)]
@@ -66,8 +64,7 @@ struct Session<'a, 'b> {
     stream: CameraStream,
     order: Reorderer,
     audio: Option<Audio>,
-    /// The audio that has come so far, until the first picture is recorded and gives the clock its start.
-    early_audio: Option<VecDeque<Received>>,
+    early_audio: EarlyAudio,
     /// A picture's usual duration, in microseconds.
     step: i64,
     /// The camera's own time of the latest picture to be shown.
@@ -113,7 +110,7 @@ pub fn play(mut connection: Connection, recording: &mut Recording<'_>) -> Result
         order: Reorderer::new(step),
         recording,
         audio,
-        early_audio: Some(VecDeque::new()),
+        early_audio: EarlyAudio::default(),
         step,
         own_time: 0,
         gaps: Gaps::default(),
@@ -152,11 +149,7 @@ impl Session<'_, '_> {
         }
         while let Some(picture) = self.order.pop() {
             self.recording.offer_packet(picture.packet, &picture.stream, picture.is_damaged);
-            let first = self.own_time;
-            let early = self.early_audio.take().into_iter().flatten();
-            for received in early.skip_while(|received| received.packet.pts.is_none_or(|pts| pts < first)) {
-                self.take_audio(received);
-            }
+            self.early_audio.release(self.own_time).for_each(|received| self.take_audio(received));
         }
     }
 
@@ -175,12 +168,7 @@ impl Session<'_, '_> {
     }
 
     fn take_audio(&mut self, received: Received) {
-        if let Some(early) = &mut self.early_audio {
-            if early.len() == MOST_EARLY_AUDIO {
-                early.pop_front();
-            }
-            return early.push_back(received);
-        }
+        let Some(received) = self.early_audio.pass(received) else { return };
         match &mut self.audio {
             None => {}
             Some(Audio::Decoded(decoder)) => self.recording.decode_audio(decoder, &received),
