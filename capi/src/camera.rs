@@ -2,8 +2,6 @@
 
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::ptr;
 use std::time::UNIX_EPOCH;
 
@@ -12,7 +10,7 @@ use vidlane::{Camera, CameraOptions, CameraStats, FinishedSegment, Tap, TapOptio
 use crate::engine::vidlane_engine;
 use crate::read::{Builder, Text, given, hand_out, seconds, set, values};
 use crate::reader::{Owned, frames_to_c, give, options_at, vidlane_frames, vidlane_read_options};
-use crate::status::{c_text, free, guard, vidlane_status};
+use crate::status::{c_path, c_text, free, guard, vidlane_status};
 
 /// Any source of `vidlane record`, which is recorded and gives RGB frames over one connection. It connects again for
 /// ever. It needs a library that was built with FFmpeg. Any thread may call it.
@@ -73,10 +71,6 @@ pub struct vidlane_finished_segment {
 type OwnedStats = Owned<vidlane_camera_stats, (Vec<CString>, Vec<*const c_char>)>;
 /// cbindgen:ignore
 type OwnedSegment = Owned<vidlane_finished_segment, CString>;
-
-fn c_path(path: &Path) -> CString {
-    CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
-}
 
 fn stats_to_c(stats: &CameraStats) -> *const vidlane_camera_stats {
     let mut texts = Vec::new();

@@ -2,12 +2,11 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
-use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
 use crate::pipeline::{on, vidlane_pipeline};
 use crate::read::{growable, write};
-use crate::status::{Failure, Outcome, c_text, status_of, vidlane_status};
+use crate::status::{Failure, Outcome, c_path, c_text, status_of, vidlane_status};
 
 /// A pipeline's counts at one moment. offered = accepted + the three kinds of refusal.
 #[repr(C)]
@@ -130,7 +129,7 @@ pub unsafe extern "C" fn vidlane_get_output_stats(
         let now = nth("output", it.pipeline.stats().outputs, output)?;
         let [encoder, file, outage, error] = keep([
             Some(c_text(&now.encoder)),
-            now.file.as_ref().and_then(|path| CString::new(path.as_os_str().as_bytes()).ok()),
+            now.file.as_deref().map(c_path),
             now.outage.as_ref().map(c_text),
             now.error.as_ref().map(c_text),
         ]);

@@ -2,7 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char};
+use std::os::unix::ffi::OsStrExt;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
 
 use vidlane::{Error, Refused};
 
@@ -101,6 +103,10 @@ thread_local! {
 
 pub fn c_text(text: impl ToString) -> CString {
     CString::new(text.to_string().replace('\0', " ")).unwrap_or_default()
+}
+
+pub fn c_path(path: &Path) -> CString {
+    CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
 }
 
 /// Every exported function that does anything runs within this.

@@ -2,7 +2,6 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -10,7 +9,7 @@ use vidlane::{CancelToken, Report, Transcode, Warning};
 
 use crate::engine::vidlane_engine;
 use crate::read::{Builder, Text, given, hand_out};
-use crate::status::{Outcome, c_text, free, guard, vidlane_status};
+use crate::status::{Outcome, c_path, c_text, free, guard, vidlane_status};
 
 /// Makes one video file of another, as `vidlane transcode` does. It needs a library that was built with FFmpeg.
 pub struct vidlane_transcode {
@@ -117,7 +116,7 @@ fn to_c(report: &Report) -> *const vidlane_report {
         texts.push(text);
         texts[texts.len() - 1].as_ptr()
     };
-    let files = report.files.iter().map(|path| keep(CString::new(path.as_os_str().as_bytes()).unwrap_or_default()));
+    let files = report.files.iter().map(|path| keep(c_path(path)));
     let files: Vec<_> = files.collect();
     let warnings = Warnings::new(&report.warnings);
     let backend = report.backend.map(|backend| backend.to_string());

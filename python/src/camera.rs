@@ -9,7 +9,7 @@ use pyo3::types::PyDict;
 use vidlane::{CameraOptions, TapOptions};
 
 use crate::error::OrRaise;
-use crate::process::Owned;
+use crate::process::{Owned, detached};
 use crate::read::{Batch, ReadOptions};
 use crate::{Engine, Options, dict, log};
 
@@ -18,12 +18,6 @@ pub struct Camera(Owned<vidlane::Camera>);
 
 #[pyclass(frozen)]
 pub struct Tap(Owned<vidlane::Tap>);
-
-/// Runs `work` with the GIL released, and then delivers the log.
-fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> vidlane::Result<T> + Send) -> PyResult<T> {
-    let outcome = py.detach(work);
-    log::deliver(py).and(outcome.or_raise())
-}
 
 #[pymethods]
 impl Camera {

@@ -7,11 +7,17 @@ use std::{mem, panic, process, thread};
 
 use pyo3::prelude::*;
 
-use crate::error::raise;
+use crate::error::{OrRaise, raise};
 use crate::log;
 
 /// How often a waiting main thread lets Python handle its signals.
 const POLL: Duration = Duration::from_millis(50);
+
+/// Runs `work`, which is too short to need interrupting, with the GIL released, and then delivers the log.
+pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> vidlane::Result<T> + Send) -> PyResult<T> {
+    let outcome = py.detach(work);
+    log::deliver(py).and(outcome.or_raise())
+}
 
 /// Runs `work` with the GIL released, and then delivers the log.
 ///

@@ -9,7 +9,7 @@ use vidlane::{Error, Feed, Frame, Input, Output, Refused, SampleFormat, Segments
 
 use crate::dlpack::Array;
 use crate::error::{OrRaise, exception, raise};
-use crate::process::{Owned, wait_for};
+use crate::process::{Owned, detached, wait_for};
 use crate::{Engine, Options, by_name, dict, log};
 
 #[derive(FromPyObject)]
@@ -105,8 +105,7 @@ impl Pipeline {
             outcome => outcome,
         };
         if !blocking {
-            let outcome = py.detach(work);
-            return log::deliver(py).and(outcome.or_raise());
+            return detached(py, work);
         }
         let stop = |interrupts| {
             if interrupts >= self.interrupts_to_abort {

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from . import _native
 from ._arguments import Path, absolute, duration, named, whole
-from ._devices import engine_for
+from ._devices import engine_for, names_a_gpu
 from ._errors import ClosedError, ConfigError, ForkError, warn
 from ._frames import Frames
 from ._read import frame_options
@@ -141,7 +141,7 @@ class Camera:
             device: `"cuda"` leaves the frames on the camera's GPU.
             **options: Those of `open`, such as `size=(640, 360)`, `layout="NCHW"` or `dtype="float16"`.
         """
-        is_on_gpu = device is not None and str(device) != "cpu"
+        is_on_gpu = names_a_gpu(device)
         if is_on_gpu and str(device) != "cuda" and engine_for(device) is not self._engine:
             raise ConfigError(f"invalid device: {device!r}: a tap's frames are on its camera's GPU")
         rate = None if fps is None else float(fps)

@@ -35,6 +35,11 @@ def _current_gpu() -> int:
     return int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else 0
 
 
+def names_a_gpu(device: object) -> bool:
+    """For where frames go, which is the host unless a device says otherwise."""
+    return device is not None and str(device) != "cpu"
+
+
 def engine_for(device: object) -> _native.Engine:
     """`None` stands for the current GPU if one works, and else for the CPU."""
     global _has_used_gpu

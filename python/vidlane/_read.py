@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _native
 from ._arguments import Path, absolute, duration as _duration, named, whole
-from ._devices import engine_for
+from ._devices import engine_for, names_a_gpu
 from ._errors import ClosedError, ConfigError, Error, OutOfRangeError, warn
 from ._frames import Frames
 
@@ -112,7 +112,7 @@ def frame_options(
 
 
 def _read_options(device: object = "cpu", **options: Any) -> tuple[_native.Engine, _native.ReadOptions]:
-    is_on_gpu = device is not None and str(device) != "cpu"
+    is_on_gpu = names_a_gpu(device)
     native = frame_options(is_on_gpu, **options)
     return engine_for(device if is_on_gpu else "cpu"), native
 

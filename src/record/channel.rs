@@ -356,6 +356,11 @@ impl CameraReport {
         }
     }
 
+    /// Whether a frame has been recorded, or would have been at a trigger.
+    pub fn has_worked(&self) -> bool {
+        self.encoded + self.idle > 0
+    }
+
     pub fn all_lost(&self) -> u64 {
         self.lost.iter().sum()
     }

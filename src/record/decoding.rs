@@ -1,5 +1,6 @@
-//! Opens a camera's decoder: NVDEC while its engines have room, and else the CPU.
+//! Opens a camera's decoder: NVDEC while its engines have room, and else the CPU. Tells which pictures it passes over.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -39,4 +40,12 @@ pub fn open(stream: &StreamInfo, nvdec: Option<&Arc<Nvdec>>) -> Result<VideoDeco
         )?;
     }
     Ok(decoder)
+}
+
+/// Forgets the pictures that a decoder still holds from before the one that it has just given, and counts them.
+///
+/// Pictures leave a decoder in the order of their times, so those never will.
+pub fn forget_before<T>(held: &mut BTreeMap<i64, T>, time: i64) -> usize {
+    let later = held.split_off(&time);
+    std::mem::replace(held, later).len()
 }

@@ -10,7 +10,7 @@ use crossbeam_channel::Sender;
 use super::early_audio::EarlyAudio;
 use super::gaps::Gaps;
 use super::recording::{Recording, Wait};
-use super::{Loss, SourceOptions, copy};
+use super::{Loss, SourceOptions, copy, decoding};
 use crate::audio::PcmDecoder;
 use crate::decode::VideoDecoder;
 use crate::demux::{Address, Connection, Disconnection, Protocol, Received};
@@ -191,9 +191,7 @@ impl Session<'_, '_> {
             if let Some(second_field) = picture.second_field {
                 self.held.remove(&second_field);
             }
-            // Pictures leave a decoder in the order of their times, so earlier ones never will.
-            let later = self.held.split_off(&own);
-            let passed_over = std::mem::replace(&mut self.held, later).len();
+            let passed_over = decoding::forget_before(&mut self.held, own);
             if self.recording.clock.continues(own, arrived) {
                 self.lose(Loss::Decoder, passed_over);
             } else if let Some(gaps) = &mut self.gaps {

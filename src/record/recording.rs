@@ -349,7 +349,7 @@ impl<'a> Recording<'a> {
             report.failures += 1;
             report.failure = Some(error.to_string());
             // A camera that has been recorded may yet go back to the pictures that it had then.
-            report.has_given_up = self.lasting_failures >= tries && report.encoded + report.idle == 0;
+            report.has_given_up = self.lasting_failures >= tries && !report.has_worked();
             report.has_given_up
         });
         if gives_up {

@@ -334,9 +334,7 @@ impl TapStage {
         let time = decoded.ticks;
         decoded.second_field.map(|later| self.held.remove(&later));
         let Some(id) = self.held.remove(&time) else { return };
-        // Pictures leave a decoder in the order of their times, so earlier ones never will.
-        let later = self.held.split_off(&time);
-        let passed_over = std::mem::replace(&mut self.held, later).len();
+        let passed_over = decoding::forget_before(&mut self.held, time);
         self.miss(passed_over);
         let warnings = self.damage.faults.drain(..).map(Warning::Damaged).collect();
         self.deliver(&Picture { pixels: Pixels::Decoded(decoded), id, time, warnings });

@@ -237,5 +237,5 @@ pub fn totals(report: &CameraReport) -> String {
 /// `None` if the camera recorded something, or would have at a trigger.
 fn why_empty(report: &CameraReport) -> Option<String> {
     let reason = [&report.failure, &report.outage, &report.disconnection].into_iter().flatten().next();
-    (report.encoded + report.idle == 0).then(|| reason.map_or("no frame came".into(), Clone::clone))
+    (!report.has_worked()).then(|| reason.map_or("no frame came".into(), Clone::clone))
 }
